@@ -1,0 +1,47 @@
+import glob
+import os
+
+import pytest
+
+from tests.support.needs import NO_GPU
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--forbid-skips", action="store_true", help="fail on any skip other than 'no GPU'"
+    )
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not glob.glob("/dev/nvidia[0-9]*"):
+        pytest.skip(NO_GPU)
+
+
+def _forbid_skip(config, report):
+    if config.getoption("--forbid-skips") and report.skipped and NO_GPU not in str(report.longrepr):
+        report.outcome = "failed"
+        report.longrepr = f"skips are forbidden here: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _forbid_skip(item.config, (yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _forbid_skip(collector.config, (yield))
+
+
+@pytest.fixture(autouse=True)
+def segment_dir(monkeypatch, tmp_path):
+    """Every test starts with the gate unset, no job identity and directories of its own."""
+    for name in list(os.environ):
+        if name.startswith(("VITALSD_", "SLURM_", "TORCH_VITAL")) or name.endswith("RANK"):
+            monkeypatch.delenv(name)
+    directory = tmp_path / "segments"
+    directory.mkdir()
+    monkeypatch.setenv("VITALSD_DIR", str(directory))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    return directory

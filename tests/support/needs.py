@@ -1,0 +1,29 @@
+"""Skips for tests that need something large or outside PyPI. Each names its remedy."""
+
+import importlib.util
+import shutil
+
+import pytest
+
+NO_GPU = "no GPU: run `make gpu-check` on a machine that has one"
+
+_REMEDIES = {
+    "cupy": "pip install -r tests/requirements-large.txt",
+    "torch": "pip install -r tests/requirements-large.txt",
+    "g++": "apt-get install g++",
+    "git": "apt-get install git",
+    "prometheus": "apt-get install prometheus",
+    "promtool": "apt-get install prometheus",
+    "systemd-analyze": "apt-get install systemd",
+}
+
+
+def program(name):
+    """The path of a program on PATH."""
+    return shutil.which(name) or pytest.skip(f"{name} is not installed: {_REMEDIES[name]}")
+
+
+def package(name):
+    """Skip unless a package could be imported. It is not imported here."""
+    if importlib.util.find_spec(name) is None:
+        pytest.skip(f"{name} is not installed: {_REMEDIES[name]}", allow_module_level=True)

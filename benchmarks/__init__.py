@@ -1,0 +1,1 @@
+"""Speed and accuracy figures. Run one with `python -m benchmarks.NAME`."""

@@ -1,0 +1,43 @@
+"""What the registry does when its process forks or exits."""
+
+import atexit
+import os
+import sys
+
+from vitalsd.registry import atomic, cells, identity, layout, progress, segment, vitals
+from vitalsd.registry.ancestry import multiprocessing_parent
+from vitalsd.registry.gate import vitals_enabled
+
+
+def _after_fork() -> None:
+    atomic.after_fork()
+    identity.after_fork()
+    segment.after_fork()
+    cells.after_fork()
+    progress.after_fork()
+
+
+def _died_of_exception() -> bool:
+    """Reads what the interpreter left in `sys`, so the program's excepthook stays its own.
+
+    Shells, notebooks and test runners leave exceptions there too, having caught them further up.
+    """
+    error, traceback = getattr(sys, "last_value", None), getattr(sys, "last_traceback", None)
+    if traceback is None or isinstance(error, KeyboardInterrupt) or hasattr(sys, "ps1"):
+        return False
+    frame = traceback.tb_frame
+    return frame.f_back is None and frame.f_globals.get("__name__") in ("__main__", "runpy")
+
+
+def _at_exit() -> None:
+    own = segment.existing()
+    # multiprocessing catches its children's exceptions, so an exit there proves nothing.
+    if own and vitals_enabled() and not multiprocessing_parent():
+        own.end(layout.CRASHED if _died_of_exception() else layout.FINISHED)
+    vitals.close_and_print(prints=True)
+
+
+def install() -> None:
+    atexit.register(_at_exit)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,57 @@
+"""What launchers and PyTorch say about this process's rank. PyTorch is never imported here."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
+_LAUNCHERS = {"torchrun", "torch.distributed.run", "torch.distributed.launch"} | {
+    "accelerate", "accelerate.commands.launch", "deepspeed", "deepspeed.launcher.launch"
+}  # fmt: skip
+
+
+def number(text: str | None) -> int | None:
+    """Launchers write -1 or nothing for "no rank"."""
+    return int(text) if text and text.isdecimal() and len(text) < 10 else None
+
+
+def declared(environ: Mapping[str, str] = os.environ) -> int | None:
+    """The rank that the environment gives."""
+    rank, local, *others = (number(environ.get(v)) for v in (*LAUNCHER_VARIABLES, "SLURM_PROCID"))
+    if rank is None and local is not None:
+        # Lightning gives neither RANK nor the ranks per node, which are then its visible GPUs.
+        visible = environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+        per_node = number(environ.get("LOCAL_WORLD_SIZE")) or len(visible)
+        return (number(environ.get("NODE_RANK")) or 0) * per_node + local
+    return next((found for found in (rank, *others) if found is not None), None)
+
+
+def distributed() -> int | None:
+    """torch.distributed's rank, if that is up."""
+    module = sys.modules.get("torch.distributed")
+    try:
+        return int(module.get_rank()) if module and module.is_initialized() else None
+    except Exception:  # noqa: BLE001 - half imported, or being torn down by another thread
+        return None
+
+
+def never_leads() -> bool:
+    """Whether this is a DataLoader worker or a launcher."""
+    worker_info = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)
+    if worker_info and worker_info() is not None:
+        return True
+    spec = getattr(sys.modules.get("__main__"), "__spec__", None)
+    return (spec.name if spec else script()) in _LAUNCHERS
+
+
+def script() -> str:
+    path = (getattr(sys, "argv", None) or [""])[0]
+    folder, name = os.path.split(path)
+    if name == "__main__.py":
+        name = os.path.basename(folder)
+    return "python" if name in ("", "-", "-c", "-m") else name

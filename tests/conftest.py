@@ -3,7 +3,9 @@ import os
 
 import pytest
 
+from tests.support.daemon import Daemon
 from tests.support.needs import NO_GPU
+from tests.support.programs import Program
 
 
 def pytest_addoption(parser):
@@ -45,3 +47,27 @@ def segment_dir(monkeypatch, tmp_path):
     monkeypatch.setenv("VITALSD_DIR", str(directory))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     return directory
+
+
+def _started(kind):
+    running = []
+
+    def start(*args, **kwargs):
+        running.append(kind(*args, **kwargs))
+        return running[-1]
+
+    yield start
+    for process in running:
+        process.close()
+
+
+@pytest.fixture
+def start_daemon():
+    """start_daemon(*flags, **environment) gives a ready Daemon, which ends with the test."""
+    yield from _started(Daemon)
+
+
+@pytest.fixture
+def start_program():
+    """start_program(code, **environment) gives a running Program, which ends with the test."""
+    yield from _started(Program)

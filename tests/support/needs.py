@@ -10,6 +10,9 @@ NO_GPU = "no GPU: run `make gpu-check` on a machine that has one"
 _REMEDIES = {
     "cupy": "pip install -r tests/requirements-large.txt",
     "torch": "pip install -r tests/requirements-large.txt",
+    "lightning": "pip install -r tests/requirements-large.txt",
+    "transformers": "pip install -r tests/requirements-large.txt",
+    "python3.10": "install Python 3.10 and put it on PATH",
     "g++": "apt-get install g++",
     "git": "apt-get install git",
     "prometheus": "apt-get install prometheus",

@@ -1,0 +1,31 @@
+"""The FastAPI application. `python -m vitalsd_api.app` prints its OpenAPI document."""
+
+import json
+
+from fastapi import FastAPI
+from fastapi.middleware.gzip import GZipMiddleware
+
+from vitalsd import __version__
+from vitalsd.node.node import Node
+from vitalsd_api.routes import health, metrics, status, vitals, workloads
+
+
+def create_app(node: Node | None) -> FastAPI:
+    """With no node, the application can only describe itself."""
+    app = FastAPI(
+        title="vitalsd",
+        version=__version__,
+        description="Diagnostics and telemetry for GPU tensor workloads.",
+        docs_url=None,  # both viewers load scripts from the network
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.node = node
+    app.add_middleware(GZipMiddleware, compresslevel=1)  # level 9 takes 20 times as long
+    for routes in (metrics, health, status, vitals, workloads):
+        app.include_router(routes.router)
+    return app
+
+
+if __name__ == "__main__":
+    print(json.dumps(create_app(None).openapi(), indent=2))

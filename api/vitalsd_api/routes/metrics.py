@@ -1,0 +1,18 @@
+"""The Prometheus scrape."""
+
+import time
+
+from fastapi import APIRouter
+from fastapi.responses import PlainTextResponse
+
+from vitalsd_api import exposition
+from vitalsd_api.wire import TheNode
+
+router = APIRouter()
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+def metrics(node: TheNode) -> PlainTextResponse:
+    """Prometheus's text format."""
+    body = exposition.render(node.state, time.time())
+    return PlainTextResponse(body, media_type="text/plain; version=0.0.4; charset=utf-8")

@@ -1,0 +1,3 @@
+from vitalsd.cli import main
+
+main()

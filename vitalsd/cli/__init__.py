@@ -1,0 +1,41 @@
+"""The `vitalsd` command."""
+
+import sys
+from importlib import import_module
+from pkgutil import iter_modules
+from typing import Annotated
+
+import typer
+
+from vitalsd import __version__
+from vitalsd.cli import commands
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"vitalsd {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Diagnostics and telemetry for GPU tensor workloads: is it my code or the GPU?"""
+
+
+def main() -> None:
+    app = typer.Typer(
+        callback=_root,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    names = [module.name for module in iter_modules(commands.__path__)]
+    # Only the command that was asked for is imported, so none pays for another's libraries.
+    for name in [word for word in sys.argv[1:2] if word in names] or names:
+        module = import_module(f"{commands.__name__}.{name}")
+        app.command(name, **getattr(module, "OPTIONS", {}))(getattr(module, name))
+    app(prog_name="vitalsd")

@@ -1,0 +1,40 @@
+"""What a source gives each time it is sampled, and how it is doing."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Generic, Protocol, TypeVar
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class SourceState(StrEnum):
+    STARTING = "starting"  # no answer yet
+    UP = "up"
+    ABSENT = "absent"  # nothing to read on this machine, which is no failure
+    DOWN = "down"
+
+
+@dataclass(frozen=True)
+class Sample(Generic[T_co]):
+    data: T_co
+    state: SourceState = SourceState.UP
+    detail: str = ""  # why it is not up, and the remedy
+
+
+class Source(Protocol[T_co]):
+    """Called from the sampling loop alone, and never waits for a driver."""
+
+    def sample(self, now: float) -> Sample[T_co]: ...
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class SourceStatus:
+    name: str
+    state: SourceState
+    detail: str
+    answered_at: float | None  # when it was last up
+
+    def age_seconds(self, now: float) -> float | None:
+        return None if self.answered_at is None else max(now - self.answered_at, 0.0)

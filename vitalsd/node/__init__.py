@@ -1,0 +1,1 @@
+"""One machine's settings, sampling loop and current state. No HTTP."""

@@ -1,0 +1,1 @@
+"""Where the evidence comes from. Each source turns what it reads into frozen values."""

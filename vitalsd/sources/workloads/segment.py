@@ -1,0 +1,199 @@
+"""Reads one segment file, trusting nothing in it.
+
+It uses pread and never mmap: a mapped file that its owner truncates would kill us with SIGBUS.
+"""
+
+import fcntl
+import os
+import stat
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+from vitalsd.model.vitals import Kind, Numeric, Series
+from vitalsd.model.workloads import Process, State
+from vitalsd.registry import directory, layout, names
+
+_FLOCK = struct.Struct("hhqqi4x")
+_ENDINGS = {layout.FINISHED: State.FINISHED, layout.CRASHED: State.CRASHED}
+_MAX_NS = 2**62
+_MAX_INT32 = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Whose segment it is. The owner comes from the file system, so it cannot be claimed."""
+
+    uid: int
+    workload: str
+    run: str
+    slurm_job: str
+    pod: str
+
+
+@dataclass(frozen=True)
+class Reading:
+    origin: Origin
+    process: Process
+    numbers: Mapping[Series, Numeric]
+    texts: Mapping[Series, str]
+    drops: Mapping[str, int]
+
+    @property
+    def alive(self) -> bool:
+        return self.process.state is State.RUNNING
+
+
+@lru_cache(maxsize=4 * layout.MAX_SERIES)
+def _series(descriptor: bytes) -> Series | None:
+    """None for a kind from a later release. Equal descriptors share one Series."""
+    kind, vital, attr, buckets, *flat = layout.fields(descriptor)
+    if kind not in list(Kind):
+        return None
+    labels = dict(zip(flat[::2], flat[1::2], strict=True))
+    names.check_vital(vital)
+    names.check_attribute(attr)
+    names.check_labels(labels)
+    if not all(0 < len(value) <= names.MAX_LABEL_CHARS for value in labels.values()):
+        raise ValueError(f"{vital}.{attr} has an empty or overlong label value")
+    bounds = names.checked_buckets(buckets.split())
+    return Series(vital, attr, Kind(kind), tuple(sorted(labels.items())), bounds)
+
+
+def _within(value: int, most: int, what: str) -> int:
+    if not 0 <= value <= most:
+        raise ValueError(f"its {what} is {value}")
+    return value
+
+
+def _lock_holder(descriptor: int) -> int:
+    """The writer's PID in our namespace; 0 if its lock has gone, or it is not visible from here."""
+    query = _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, 0, 0, 0)
+    kind, *_, pid = _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_GETLK, query))
+    return 0 if kind == fcntl.F_UNLCK else max(int(pid), 0)
+
+
+class SegmentReader:
+    """Follows one file. Records never move, so each is parsed once."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.last: Reading | None = None
+        self._origin: Origin | None = None
+        self._pid = 0
+        self._started_at = 0.0
+        self._parsed = layout.HEADER.size
+        self._records = 0
+        self._scalars: dict[Series, int] = {}
+        self._histograms: dict[Series, slice] = {}
+        self._texts: dict[Series, list[tuple[int, int]]] = {}
+        self._newest: dict[Series, tuple[int, bytes]] = {}
+
+    def read(self) -> Reading:
+        """Raises OSError if the file cannot be opened, and ValueError if it is no sound segment."""
+        descriptor = directory.open_untrusted(self.path)
+        try:
+            found = os.fstat(descriptor)
+            if not stat.S_ISREG(found.st_mode) or found.st_nlink > 1:
+                raise ValueError("it is not a regular file with one link")
+            if self._origin and self._origin.uid != found.st_uid:
+                raise ValueError("its owner has changed")
+            # Liveness first: what is read after a death is final.
+            alive = directory.has_writer(descriptor)
+            header = self._header(descriptor)
+            data = os.pread(descriptor, header[layout.END], 0)
+            if len(data) != header[layout.END]:
+                raise ValueError("it is cut short")
+            if self._origin is None:
+                self._origin = self._identify(data, found.st_uid)
+                self._pid = _lock_holder(descriptor) or self._pid
+        finally:
+            os.close(descriptor)
+        self._parse(data)
+        words = memoryview(data).cast("d")
+        numbers: dict[Series, Numeric] = {s: words[i] for s, i in self._scalars.items()}
+        for series, span in self._histograms.items():
+            numbers[series] = tuple(words[span])
+        drops = {reason: header[word] for reason, word in layout.DROPS.items() if header[word] > 0}
+        process = self._process(header, alive)
+        self.last = Reading(self._origin, process, numbers, self._read_texts(data), drops)
+        return self.last
+
+    def has_writer(self) -> bool:
+        """For a file that cannot be read. One that cannot even be opened just now may have one."""
+        try:
+            descriptor = directory.open_untrusted(self.path)
+        except OSError:
+            return not os.path.islink(self.path)
+        try:
+            return directory.has_writer(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def _header(self, descriptor: int) -> tuple[int, ...]:
+        data = os.pread(descriptor, layout.HEADER.size, 0)
+        if len(data) != layout.HEADER.size or not data.startswith(layout.MAGIC):
+            raise ValueError("it does not start as a segment does")
+        header = layout.HEADER.unpack(data)
+        if (version := header[layout.VERSION]) != layout.FORMAT_VERSION:
+            raise ValueError(f"it has format {version}; upgrade the daemon to read it")
+        end = header[layout.END]
+        if end % 8 or not max(self._parsed, layout.HEADER.size + 8) <= end <= layout.MAX_BYTES:
+            raise ValueError(f"it claims to end at byte {end}")
+        return header
+
+    def _identify(self, data: bytes, uid: int) -> Origin:
+        descriptor, _, end = next(layout.records(data, layout.HEADER.size))
+        flat = layout.fields(descriptor)
+        said = dict(zip(flat[::2], flat[1::2], strict=True))
+        if said.get("file") != os.path.basename(self.path):
+            raise ValueError("it is a copy of another segment")
+        texts = [said.get(key, "") for key in ("workload", "run", "slurm_job", "pod")]
+        if not texts[0] or not all(t.isprintable() and len(t) <= 1024 for t in texts):
+            raise ValueError("its identity is damaged")
+        self._pid = _within(int(said.get("pid", "")), _MAX_INT32, "PID")
+        self._started_at = _within(int(said.get("started_ns", "")), _MAX_NS, "start") / 1e9
+        self._parsed = end
+        return Origin(uid, *texts)
+
+    def _parse(self, data: bytes) -> None:
+        for descriptor, start, end in layout.records(data, self._parsed):
+            if self._records >= 2 * layout.MAX_SERIES:  # a text may have two
+                raise ValueError("it has more records than a writer makes")
+            if series := _series(descriptor):
+                self._add(series, start, end)
+            self._parsed = end
+            self._records += 1
+
+    def _add(self, series: Series, start: int, end: int) -> None:
+        size = end - start
+        text_sizes = map(layout.text_payload_bytes, (0, layout.MAX_TEXT_BYTES))
+        if series.kind in (Kind.HISTOGRAM, Kind.TIMER) and size == 8 * (len(series.buckets) + 2):
+            self._histograms[series] = slice(start // 8, end // 8)
+        elif series.kind in (Kind.COUNTER, Kind.GAUGE) and size == 8 and not series.buckets:
+            self._scalars[series] = start // 8
+        elif series.kind is Kind.TEXT and size in text_sizes and not series.buckets:
+            self._texts.setdefault(series, []).append((start, end))
+        else:
+            raise ValueError(f"{series.vital}.{series.attr} has a payload of {size} bytes")
+
+    def _read_texts(self, data: bytes) -> dict[Series, str]:
+        """A fast writer may tear both halves under one read; the last whole text then stands."""
+        for series, spans in self._texts.items():
+            for span in spans:
+                for text in layout.intact_texts(data, *span):
+                    self._newest[series] = max(text, self._newest.get(series, text))
+        return {series: text.decode(errors="ignore") for series, (_, text) in self._newest.items()}
+
+    def _process(self, header: tuple[int, ...], alive: bool) -> Process:
+        state = State.RUNNING if alive else _ENDINGS.get(header[layout.ENDING], State.VANISHED)
+        ended_at = _within(header[layout.ENDED_NS], _MAX_NS, "end") / 1e9
+        return Process(
+            pid=self._pid,
+            rank=_within(header[layout.RANK], _MAX_INT32, "rank"),
+            lead=bool(header[layout.LEAD]),
+            state=state,
+            started_at=self._started_at,
+            ended_at=ended_at if state in _ENDINGS.values() else None,
+        )

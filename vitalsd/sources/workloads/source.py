@@ -1,0 +1,174 @@
+"""Groups segments into workloads, folds the dead ones into totals, and lets old workloads go."""
+
+import hashlib
+import logging
+import os
+import pwd
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from vitalsd.model.sources import Sample
+from vitalsd.model.workloads import OWN_WORKLOAD, State, Workload
+from vitalsd.sources.workloads.directories import Directories
+from vitalsd.sources.workloads.segment import Origin, Reading
+from vitalsd.sources.workloads.settling import Settling
+from vitalsd.sources.workloads.store import Store
+from vitalsd.sources.workloads.totals import Totals
+
+log = logging.getLogger(__name__)
+
+# A dead segment stays this long, so that `vitalsd run` too can read its last values.
+LINGER_SECONDS = 2.0
+MAX_ENDED_WORKLOADS = 1000
+MAX_ENDED_SERIES = 250_000
+
+
+def workload_id(uid: int, name: str, run: str) -> str:
+    """The same on every node. It includes the owner, so nobody can join another's workload."""
+    return hashlib.sha256(f"{uid}\0{name}\0{run}".encode()).hexdigest()[:16]
+
+
+@cache
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+def _remove(path: str) -> bool:
+    """Whether it is gone. In a read-only directory it stays, and we go on ignoring it."""
+    with suppress(OSError):
+        os.unlink(path)
+    return not os.path.lexists(path)
+
+
+class WorkloadSource:
+    def __init__(
+        self,
+        directories: Sequence[Path],
+        dropped: Counter[str],
+        retain: float,
+        totals_dir: Path | None = None,
+        own_run: str | None = None,
+    ) -> None:
+        """Without `totals_dir` it only looks: nothing is saved, and no segment is removed.
+
+        `own_run` is the run of the daemon's own workload, which lasts as long as the daemon.
+        """
+        self._dropped, self._retain = dropped, retain
+        self._directories = Directories(directories, dropped, claim=totals_dir is not None)
+        self._store = Store(totals_dir) if totals_dir else None
+        self._own_id = own_run and workload_id(os.geteuid(), OWN_WORKLOAD, own_run)
+        self._totals = self._store.load(dropped) if self._store else {}
+        self._unsaved: set[str] = set()
+        self._save_failed = False
+        self._left: set[str] = set()  # segments of forgotten workloads that we could not remove
+        self._drops_seen: dict[str, Mapping[str, int]] = {}
+        self._settling: defaultdict[str, Settling] = defaultdict(Settling)
+
+    def sample(self, now: float) -> Sample[tuple[Workload, ...]]:
+        self._left = set(filter(os.path.lexists, self._left))
+        counted = self._left.union(*(totals.folded for totals in self._totals.values()))
+        readings = self._directories.read(ignore=counted)
+        self._count_drops(readings)
+        live = self._fold_the_dead(readings, now)
+        for key, totals in self._totals.items():
+            running = key in live or key == self._own_id
+            if running != (totals.ended_at is None):
+                totals.ended_at = None if running else now
+                self._unsaved.add(key)
+        self._save_and_remove(now)
+        self._expire(now)
+        return Sample(tuple(self._workload(k, live.get(k, []), now) for k in sorted(self._totals)))
+
+    def _count_drops(self, readings: Mapping[str, Reading]) -> None:
+        before = self._drops_seen
+        self._drops_seen = {path: r.drops for path, r in readings.items() if r.drops}
+        for path, drops in self._drops_seen.items():
+            self._dropped.update(Counter(drops) - Counter(before.get(path, {})))
+
+    def _fold_the_dead(
+        self, readings: Mapping[str, Reading], now: float
+    ) -> dict[str, list[Reading]]:
+        """Returns the others, by workload."""
+        live = defaultdict(list)
+        for path, reading in sorted(readings.items(), key=lambda item: item[1].process.started_at):
+            origin = reading.origin
+            key = workload_id(origin.uid, origin.workload, origin.run)
+            totals = self._totals.setdefault(key, Totals(origin, reading.process.started_at))
+            if reading.alive:
+                live[key].append(reading)
+            else:
+                totals.fold(reading, self._dropped)
+                totals.folded[path] = now
+                totals.ended_at = None  # so that `retain` runs from the last death
+                self._directories.forget(path)
+                self._unsaved.add(key)
+        return live
+
+    def _save_and_remove(self, now: float) -> None:
+        """A segment goes only once the totals that include it, and name it, are on disk."""
+        if self._store is None:
+            return
+        for key, totals in self._totals.items():
+            try:
+                if key in self._unsaved:
+                    self._store.save(key, totals)
+                    self._unsaved.remove(key)
+            except OSError as error:
+                self._dropped["unsaved_totals"] += 1
+                if not self._save_failed:
+                    log.warning("dead segments stay until their totals can be saved: %s", error)
+                self._save_failed = True
+                continue
+            for path, folded_at in list(totals.folded.items()):
+                if now - folded_at >= LINGER_SECONDS and _remove(path):
+                    del totals.folded[path]
+
+    def _expire(self, now: float) -> None:
+        ended = [(t.ended_at, key) for key, t in self._totals.items() if t.ended_at is not None]
+        series = 0
+        for newer, (ended_at, key) in enumerate(sorted(ended, reverse=True)):
+            if now - ended_at > self._retain:
+                self._forget(key)
+            elif newer >= MAX_ENDED_WORKLOADS or series >= MAX_ENDED_SERIES:
+                self._dropped["ended_workload_limit"] += 1
+                self._forget(key)
+            else:
+                series += self._totals[key].size()
+
+    def _forget(self, key: str) -> None:
+        folded = self._totals.pop(key).folded
+        self._settling.pop(key, None)
+        self._unsaved.discard(key)
+        self._left.update(path for path in folded if not (self._store and _remove(path)))
+        if self._store:
+            with suppress(OSError):
+                self._store.remove(key)
+
+    def _name(self, key: str, origin: Origin) -> str:
+        is_taken = origin.workload == OWN_WORKLOAD and key != self._own_id
+        return f"{OWN_WORKLOAD}-{origin.uid}" if is_taken else origin.workload
+
+    def _workload(self, key: str, live: list[Reading], now: float) -> Workload:
+        totals = self._totals[key]
+        origin, ranks = totals.origin, totals.with_live(live)
+        return Workload(
+            id=key,
+            name=self._name(key, origin),
+            uid=origin.uid,
+            user=user_name(origin.uid),
+            slurm_job=origin.slurm_job or None,
+            pod=origin.pod or None,
+            state=State.RUNNING if key == self._own_id else totals.state(ranks),
+            started_at=totals.started_at,
+            ended_at=totals.ended_at,
+            ranks=self._settling[key].mark(ranks, now, ended=totals.ended_at is not None),
+        )
+
+    def close(self) -> None:
+        self._directories.close()

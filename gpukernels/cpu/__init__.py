@@ -1,0 +1,1 @@
+"""The NumPy backend. It shares no arithmetic with the CUDA one, so it can judge a GPU."""

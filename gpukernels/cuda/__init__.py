@@ -1,0 +1,1 @@
+"""The CUDA backend. Every module here but `loading` imports CuPy."""

@@ -1,0 +1,90 @@
+"""Compiles the templates in kernels/ with NVRTC, one instance at a time and each only once.
+
+CuPy's RawModule will not do: it appends -ftz=true after our options, which flushes subnormals.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import cupy
+
+from gpukernels.cuda import loading
+from gpukernels.errors import EngineError, MissingLibraryError
+
+KERNEL_DIR = Path(__file__).with_name("kernels")
+BLOCK_THREADS = 256
+
+_OPTIONS = ("--std=c++17", "--ftz=false", "--fmad=false", "--ptxas-options=-v", f"-I{KERNEL_DIR}")
+
+# Queues work on the current stream. Planning a call as steps keeps allocation and compilation out
+# of its measured time, and lets it fail for want of memory before it has touched `out`.
+Step: TypeAlias = Callable[[], object]
+
+_lock = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Kernel:
+    file: str
+    instance: str  # a C++ name, such as gk::copy<16>
+
+    def step(self, blocks: int, *arguments: object) -> Step:
+        """A launch on the current device, for which the kernel is compiled and loaded now."""
+        with _lock:
+            function = _load(self, cupy.cuda.runtime.getDevice())
+        return partial(function, (blocks,), (BLOCK_THREADS,), arguments)
+
+
+@dataclass(frozen=True)
+class Binary:
+    image: bytes
+    symbols: dict[str, str]  # by instance
+    log: str  # gives each function's registers and spills
+
+
+def compile_instances(file: str, instances: Sequence[str], capability: int) -> Binary:
+    """Code for a compute capability, such as 90. This needs no GPU."""
+    nvrtc = loading.nvrtc()
+    supported = nvrtc.getSupportedArchs()
+    if capability < min(supported):
+        raise MissingLibraryError(
+            f"this NVRTC no longer compiles for sm_{capability}; uninstall CuPy and "
+            "`pip install 'vitalsd[cuda12]'`"
+        )
+    # The driver can finish PTX for a GPU that is newer than NVRTC.
+    native = capability in supported
+    nearest = max(known for known in supported if known <= capability)
+    target = f"-arch={'sm' if native else 'compute'}_{nearest}"
+
+    program = nvrtc.createProgram(f'#include "{file}"\n', "gpukernels.cu", (), ())
+    try:
+        for instance in instances:
+            nvrtc.addNameExpression(program, instance)
+        try:
+            nvrtc.compileProgram(program, [*_OPTIONS, target])
+        except nvrtc.NVRTCError as error:
+            log = nvrtc.getProgramLog(program)
+            raise EngineError(f"NVRTC could not compile {file} ({error}):\n{log}") from error
+        # CuPy takes the image for a C string and drops its last byte, which is a zero.
+        image = (nvrtc.getCUBIN if native else nvrtc.getPTX)(program) + b"\0"
+        symbols = {instance: nvrtc.getLoweredName(program, instance) for instance in instances}
+        return Binary(image, symbols, nvrtc.getProgramLog(program))
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+@cache
+def _compile(kernel: Kernel, capability: int) -> Binary:
+    return compile_instances(kernel.file, [kernel.instance], capability)
+
+
+@cache
+def _load(kernel: Kernel, ordinal: int) -> Any:
+    binary = _compile(kernel, int(cupy.cuda.Device(ordinal).compute_capability))
+    module = cupy.cuda.Module()
+    module.load(binary.image)
+    return module.get_function(binary.symbols[kernel.instance])

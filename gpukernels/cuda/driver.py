@@ -1,0 +1,36 @@
+"""The driver calls that CuPy has no sound binding for."""
+
+import ctypes
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import cupy
+
+_CAPTURE_MODE_RELAXED = 2
+
+
+@cache
+def _libcuda() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def device_uuid(ordinal: int) -> str:
+    """As NVML spells it. For a MIG instance it is the UUID of the GPU that holds it."""
+    # CuPy's getDeviceProperties reads these 16 bytes as a C string, and so stops at a zero byte.
+    device, raw = ctypes.c_int(), ctypes.create_string_buffer(16)
+    cupy.cuda.driver.check_status(_libcuda().cuDeviceGet(ctypes.byref(device), ordinal))
+    cupy.cuda.driver.check_status(_libcuda().cuDeviceGetUuid(raw, device))
+    return f"GPU-{uuid.UUID(bytes=raw.raw)}"
+
+
+@contextmanager
+def relaxed_capture() -> Iterator[None]:
+    """Lets this thread query events, which would otherwise abort a graph capture elsewhere."""
+    mode = ctypes.c_int(_CAPTURE_MODE_RELAXED)
+    _libcuda().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+    try:
+        yield
+    finally:
+        _libcuda().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))

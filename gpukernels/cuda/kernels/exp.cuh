@@ -1,0 +1,65 @@
+// exp, sinh, cosh, sin and cos of z = x + iy, as products of a real function of x and one of y.
+//
+// Nothing cancels in a product, so the only trap is range, and real_exp.cuh deals with it. The
+// values for NaN and for infinite y are those of C17 Annex G.
+#pragma once
+
+#include "real_exp.cuh"
+#include "real_sincos.cuh"
+
+namespace gk {
+
+// e^x cos y + i e^x sin y
+struct Exp {
+  template <class W>
+  __device__ static Complex of(Complex z) {
+    double x = z.re, y = z.im;
+    if (is_nan(x) || !is_finite(y)) {
+      if (x == -infinity()) return {0, copysign(0.0, y)};
+      return {x == infinity() ? x : not_a_number(), y == 0 ? y : not_a_number()};
+    }
+    Exponential<W> e = exponential<W>(x);
+    Circular<W> c = circular<W>(y);
+    return {scaled_product(e.mantissa, c.cos, e.k), scaled_product(e.mantissa, c.sin, e.k)};
+  }
+};
+
+// sinh x cos y + i cosh x sin y
+struct Sinh {
+  template <class W>
+  __device__ static Complex of(Complex z) {
+    double x = z.re, y = z.im;
+    if (is_nan(x) || !is_finite(y))
+      return {x == 0 || is_infinite(x) ? x : not_a_number(), y == 0 ? y : not_a_number()};
+    Hyperbolic<W> h = hyperbolic<W>(x);
+    Circular<W> c = circular<W>(y);
+    double re = scaled_product(h.sinh, c.cos, h.k - 1);
+    return {sign_bit(x) ? -re : re, scaled_product(h.cosh, c.sin, h.k - 1)};
+  }
+};
+
+// cosh x cos y + i sinh x sin y
+struct Cosh {
+  template <class W>
+  __device__ static Complex of(Complex z) {
+    double x = z.re, y = z.im;
+    if (is_nan(x) || !is_finite(y))
+      return {is_infinite(x) ? infinity() : not_a_number(), x == 0 || y == 0 ? 0 : not_a_number()};
+    Hyperbolic<W> h = hyperbolic<W>(x);
+    Circular<W> c = circular<W>(y);
+    double im = scaled_product(h.sinh, c.sin, h.k - 1);
+    return {scaled_product(h.cosh, c.cos, h.k - 1), sign_bit(x) ? -im : im};
+  }
+};
+
+struct Sin {
+  template <class W>
+  __device__ static Complex of(Complex z) { return swapped(Sinh::of<W>(swapped(z))); }
+};
+
+struct Cos {
+  template <class W>
+  __device__ static Complex of(Complex z) { return Cosh::of<W>({-z.im, z.re}); }
+};
+
+}  // namespace gk

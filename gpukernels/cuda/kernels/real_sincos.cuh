@@ -1,0 +1,104 @@
+// Real sine and cosine in the working type.
+//
+// The argument becomes r + n pi/2 with |r| <= pi/4: by Cody and Waite's subtraction below 2^30,
+// where n fits an int, and by Payne and Hanek's integer product above. No double comes closer
+// than 2^-62 to a multiple of pi/2, so both keep r to 2^-120. The polynomials in r^2 interpolate
+// at Chebyshev nodes, and are good to 2^-35 for double and 2^-57 for Pair.
+#pragma once
+
+#include "arithmetic.cuh"
+#include "constants.cuh"
+
+namespace gk {
+
+// 2/pi in fixed point, 64 bits before the point and 1216 after.
+__device__ const unsigned long long kTwoOverPi[] = {
+    0x0000000000000000, 0xa2f9836e4e441529, 0xfc2757d1f534ddc0, 0xdb6295993c439041,
+    0xfe5163abdebbc561, 0xb7246e3a424dd2e0, 0x06492eea09d1921c, 0xfe1deb1cb129a73e,
+    0xe88235f52ebb4484, 0xe99c7026b45f7e41, 0x3991d639835339f4, 0x9c845f8bbdf9283b,
+    0x1ff897ffde05980f, 0xef2f118b5a0a6d1f, 0x6d367ecf27cb09b7, 0x4f463f669e5fea2d,
+    0x7527bac7ebe5f17b, 0x3d0739f78a5292ea, 0x6bfb5fb11f8d5d08, 0x56033046fc7b6bab,
+};
+
+struct Reduced {
+  Pair r;
+  int quadrant;
+};
+
+// The 64 bits of kTwoOverPi that start at a bit position.
+__device__ inline unsigned long long two_over_pi_at(int position) {
+  int word = position >> 6, shift = position & 63;
+  return kTwoOverPi[word] << shift | kTwoOverPi[word + 1] >> 1 >> (63 - shift);
+}
+
+// Out of line, so that this rare path costs the usual one no registers.
+__device__ __noinline__ Reduced reduce_huge_angle(double y) {
+  unsigned long long mantissa = (__double_as_longlong(y) & 0xfffffffffffff) | 1ull << 52;
+  // Bits of 2/pi before this position contribute whole turns.
+  int position = exponent(y) + 10;
+  unsigned long long first = two_over_pi_at(position), second = two_over_pi_at(position + 64);
+  unsigned long long carried = __umul64hi(mantissa, two_over_pi_at(position + 128));
+  unsigned long long low = mantissa * second + carried;
+  unsigned long long high = mantissa * first + __umul64hi(mantissa, second) + (low < carried);
+
+  // high:low counts quarter turns, with two bits before the point. Reading the fraction as signed
+  // rounds to the nearest quadrant. It is then cut into pieces that doubles hold exactly.
+  int quadrant = int((high + (1ull << 61)) >> 62);
+  Pair fraction = exact_sum(double((long long)(high << 2) >> 11) * 0x1p-53,
+                            double((high & 0x1ff) << 44 | low >> 20) * 0x1p-106);
+  fraction = ordered_sum(fraction.hi, fma(double(low & 0xfffff), 0x1p-126, fraction.lo));
+  return {fraction * Pair(kHalfPi, kHalfPiLow), quadrant};
+}
+
+template <class W>
+__device__ inline Reduced reduce_angle(double y) {
+  if (y >= 0x1p30) return reduce_huge_angle(y);
+  double shifted = fma(y, 0x1.45f306dc9c883p-1, kRounder), n = shifted - kRounder;
+  double exact = fma(-n, kHalfPi, y);
+  if constexpr (kIsPair<W>) {
+    Pair second = exact_product(n, kHalfPiLow), r = ordered_sum(exact, -second.hi);
+    return {Pair(r.hi, fma(-n, kHalfPiLowest, r.lo - second.lo)), __double2loint(shifted)};
+  } else {
+    return {Pair(fma(-n, kHalfPiLow, exact)), __double2loint(shifted)};
+  }
+}
+
+template <class W>
+struct Circular {
+  W sin, cos;
+};
+
+template <class W>
+__device__ inline Circular<W> circular_near_zero(Pair angle) {
+  double r = angle.hi, rr = r * r;
+  if constexpr (kIsPair<W>) {
+    double odd = polynomial(rr, -0x1.5555555555555p-3, 0x1.1111111111110p-7, -0x1.a01a01a019936p-13,
+                            0x1.71de3a54605eep-19, -0x1.ae64541266378p-26, 0x1.61217ec01749dp-33,
+                            -0x1.ab17a79237a19p-41);
+    double even = polynomial(rr, 0x1.5555555555555p-5, -0x1.6c16c16c16966p-10,
+                             0x1.a01a019f4e867p-16, -0x1.27e4fa17a41b4p-22, 0x1.1eeb68b109173p-29,
+                             -0x1.907d7aebd5e3dp-37);
+    double half = -0.5 * r, cosine = fma(half, r, 1.0), lost = fma(half, r, 1 - cosine);
+    return {ordered_sum(r, fma(r * rr, odd, angle.lo * cosine)),
+            ordered_sum(cosine, fma(rr * rr, even, fma(-r, angle.lo, lost)))};
+  } else {
+    double odd = polynomial(rr, -0x1.555555545dd83p-3, 0x1.11110deeb33b2p-7, -0x1.a013a6edc8f34p-13,
+                            0x1.6dbdd26f56d2dp-19);
+    return {fma(r * rr, odd, r),
+            polynomial(rr, 1.0, -0.5, 0x1.5555555502be6p-5, -0x1.6c16bf5495185p-10,
+                       0x1.a015c40ec65ecp-16, -0x1.25242a3a17327p-22)};
+  }
+}
+
+// For finite y.
+template <class W>
+__device__ inline Circular<W> circular(double y) {
+  Reduced angle = reduce_angle<W>(fabs(y));
+  Circular<W> near = circular_near_zero<W>(angle.r);
+  W sine = angle.quadrant & 1 ? near.cos : near.sin;
+  W cosine = angle.quadrant & 1 ? near.sin : near.cos;
+  return {bool(angle.quadrant & 2) != sign_bit(y) ? -sine : sine,
+          (angle.quadrant + 1) & 2 ? -cosine : cosine};
+}
+
+}  // namespace gk

@@ -33,7 +33,7 @@ def _tanhshrink(z: NDArray[Any]) -> NDArray[Any]:
     return result
 
 
-_FUNCTIONS: dict[str, Callable[[NDArray[Any]], NDArray[Any]]] = {
+FUNCTIONS: dict[str, Callable[[NDArray[Any]], NDArray[Any]]] = {
     "acos": np.arccos,
     "acosh": np.arccosh,
     "asin": np.arcsin,
@@ -85,5 +85,5 @@ def _evaluate(
         for x, y, real, imag in chunks:
             z = buffer[: len(x)]
             z.real, z.imag = x, y
-            result = _FUNCTIONS[function](z)
+            result = FUNCTIONS[function](z)
             real[...], imag[...] = result.real, result.imag

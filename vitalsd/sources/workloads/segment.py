@@ -7,9 +7,11 @@ import fcntl
 import os
 import stat
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import itemgetter
+from typing import Any
 
 from vitalsd.model.vitals import Kind, Numeric, Series
 from vitalsd.model.workloads import Process, State
@@ -43,6 +45,28 @@ class Reading:
     @property
     def alive(self) -> bool:
         return self.process.state is State.RUNNING
+
+
+class _Numbers(Mapping[Series, Numeric]):
+    """Successive readings share one index, which spares hashing every series in every sample."""
+
+    def __init__(self, index: dict[Series, int], values: list[Numeric]) -> None:
+        self._index, self._values = index, values
+
+    def __getitem__(self, series: Series) -> Numeric:
+        return self._values[self._index[series]]
+
+    def __iter__(self) -> Iterator[Series]:
+        return iter(self._index)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def values(self) -> Any:
+        return self._values
+
+    def items(self) -> Any:
+        return zip(self._index, self._values, strict=True)
 
 
 @lru_cache(maxsize=4 * layout.MAX_SERIES)
@@ -87,6 +111,7 @@ class SegmentReader:
         self._records = 0
         self._scalars: dict[Series, int] = {}
         self._histograms: dict[Series, slice] = {}
+        self._index: dict[Series, int] = {}
         self._texts: dict[Series, list[tuple[int, int]]] = {}
         self._newest: dict[Series, tuple[int, bytes]] = {}
 
@@ -112,9 +137,11 @@ class SegmentReader:
             os.close(descriptor)
         self._parse(data)
         words = memoryview(data).cast("d")
-        numbers: dict[Series, Numeric] = {s: words[i] for s, i in self._scalars.items()}
-        for series, span in self._histograms.items():
-            numbers[series] = tuple(words[span])
+        if len(self._index) != len(self._scalars) + len(self._histograms):
+            self._index = {s: i for i, s in enumerate([*self._scalars, *self._histograms])}
+        _, _, *values = itemgetter(0, 0, *self._scalars.values())(words)  # always a tuple
+        values += [tuple(words[span]) for span in self._histograms.values()]
+        numbers = _Numbers(self._index, values)
         drops = {reason: header[word] for reason, word in layout.DROPS.items() if header[word] > 0}
         process = self._process(header, alive)
         self.last = Reading(self._origin, process, numbers, self._read_texts(data), drops)

@@ -1,0 +1,103 @@
+"""A scrape of many processes with 200 attributes each, beside MultiProcessCollector.
+
+Real processes write the same values through both libraries, and change all of them before each
+scrape. Our time covers the whole way: reading the segments, combining them and rendering the body.
+"""
+
+import os
+import random
+import resource
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from multiprocessing import get_context
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from benchmarks.report import best_of, print_table
+from vitalsd.node.state import NodeState
+from vitalsd.sources.workloads import WorkloadSource
+from vitalsd_api import exposition
+
+ATTRIBUTES = 200  # half counters, half gauges
+ROUNDS = {64: 15, 160: 7, 320: 5, 640: 5}
+
+
+def _writer(rank: int, orders: Connection) -> None:
+    import prometheus_client
+
+    import vitalsd
+
+    os.environ["RANK"] = str(rank)
+    bench, updates = vitalsd.vital("Bench"), []
+    for i in range(ATTRIBUTES // 2):
+        counter = prometheus_client.Counter(f"counter_{i}", "-", ["rank"]).labels(rank)
+        gauge = prometheus_client.Gauge(f"gauge_{i}", "-")  # labelled by PID
+        updates += [counter.inc, gauge.set, bench.counter(f"c{i}").inc, bench.gauge(f"g{i}").set]
+    while orders.recv():
+        for update in updates:
+            update(random.random())
+        orders.send(True)
+
+
+def _measure(processes: int, scratch: str) -> dict[str, float]:
+    os.environ.update(TORCH_VITAL="1", VITALSD_WORKLOAD="bench")
+    os.environ["VITALSD_DIR"] = segments = tempfile.mkdtemp(dir=scratch)
+    os.environ["PROMETHEUS_MULTIPROC_DIR"] = tempfile.mkdtemp(dir=scratch)
+    from prometheus_client import CollectorRegistry, generate_latest, multiprocess
+
+    context, pipes = get_context("fork"), []
+    source = WorkloadSource([Path(segments)], Counter(), retain=0)
+    registry = CollectorRegistry()
+    multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+
+    def ours() -> bytes:
+        now = time.time()
+        return exposition.render(NodeState(workloads=source.sample(now).data), now).encode()
+
+    def timed(scrape: Callable[[], bytes]) -> float:
+        for pipe in pipes:
+            pipe.send(True)
+        for pipe in pipes:
+            pipe.recv()
+        start = time.perf_counter()
+        body = scrape()
+        seconds = time.perf_counter() - start
+        if (series := body.count(b'rank="') + body.count(b'pid="')) != processes * ATTRIBUTES:
+            raise RuntimeError(f"the scrape has {series} series, not {processes * ATTRIBUTES}")
+        return seconds
+
+    writers = []
+    for rank in range(processes):
+        near, far = context.Pipe()
+        writers.append(context.Process(target=_writer, args=(rank, far), daemon=True))
+        writers[-1].start()
+        far.close()
+        pipes.append(near)
+    contenders = {
+        "ours": lambda: timed(ours),
+        "theirs": lambda: timed(lambda: generate_latest(registry)),
+    }
+    best = best_of(contenders, ROUNDS[processes])
+    for pipe, writer in zip(pipes, writers, strict=True):
+        pipe.send(False)
+        writer.join()
+    return best
+
+
+def main(scratch: str) -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # three descriptors for each writer
+    rows = []
+    for processes in ROUNDS:
+        mine, peer = _measure(processes, scratch).values()
+        times = f"{mine * 1e3:.1f} ms", f"{mine * 1e6 / processes:.0f} µs", f"{peer * 1e3:.0f} ms"
+        rows.append((processes, *times, f"{peer / mine:.1f}x faster"))
+    header = ("processes", "vitalsd", "per process", "MultiProcessCollector", "ratio")
+    print_table("Scrape; the target is 20x at 64, then linear", header, rows, ["prometheus-client"])
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        main(folder)

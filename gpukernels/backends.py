@@ -43,7 +43,7 @@ def synchronize() -> None:
 
 
 def _is_on_gpu(name: str, value: Any) -> bool:
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, (np.ndarray, np.generic)):
         return False
     if isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ())):
         return True
@@ -63,7 +63,7 @@ def _check_writable(given: Any, out: Array) -> None:
     if isinstance(out, np.ndarray) and not out.flags.writeable:
         raise ValueError("out is read-only; pass a writable array")
     axes = zip(out.shape, out.strides, strict=True)
-    if out.size and any(length > 1 and stride == 0 for length, stride in axes):
+    if 0 in out.strides and out.size and any(n > 1 and stride == 0 for n, stride in axes):
         raise ValueError(
             f"out has strides {out.strides}, so its elements share memory; pass a copy of it"
         )

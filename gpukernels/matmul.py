@@ -131,11 +131,11 @@ def _result_shape(op: str, ndim: int, a: Array, b: Array, out: Array | None) -> 
 
 def _scalar(name: str, value: Any, dtype: DType) -> float:
     """The value as the accumulator holds it, so that both backends agree on what is zero."""
+    if type(value) is float and value in (0, 1):
+        return value
     if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
         value = float(value) if value.dtype in _OUTPUT_TYPES else value.item()
     if not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a real number on the host, not {type(value).__name__}")
-    if value in (0, 1):
-        return float(value)
     with np.errstate(all="ignore"):
         return float(accumulator(dtype).type(float(value)))

@@ -5,10 +5,9 @@ CuPy's RawModule will not do: it appends -ftz=true after our options, which flus
 
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import cupy
 
@@ -24,11 +23,11 @@ _OPTIONS = ("--std=c++17", "--ftz=false", "--fmad=false", "--ptxas-options=-v", 
 # of its measured time, and lets it fail for want of memory before it has touched `out`.
 Step: TypeAlias = Callable[[], object]
 
+# Besides saving a second compilation, this keeps threads from racing NVRTC's own initialisation.
 _lock = threading.RLock()
 
 
-@dataclass(frozen=True)
-class Kernel:
+class Kernel(NamedTuple):
     file: str
     instance: str  # a C++ name, such as gk::copy<16>
 
@@ -39,8 +38,7 @@ class Kernel:
         return partial(function, (blocks,), (BLOCK_THREADS,), arguments)
 
 
-@dataclass(frozen=True)
-class Binary:
+class Binary(NamedTuple):
     image: bytes
     symbols: dict[str, str]  # by instance
     log: str  # gives each function's registers and spills

@@ -3,16 +3,16 @@
 cupy.matmul will not do: it refuses batched BF16, and rounds to BF16 even for a float32 `out`.
 """
 
+import ctypes
 import threading
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import cupy
-import numpy as np
 
 from gpukernels.cuda import failures, loading
 from gpukernels.cuda.compiler import Step
-from gpukernels.model import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, Product, accumulator
+from gpukernels.model import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, Product
 
 MAX_SIZE = 2**31 - 1  # sizes and leading dimensions are 32-bit
 MAX_BATCH = 65_535  # a grid's third axis ends here, and some versions drop the batches beyond it
@@ -45,12 +45,16 @@ class Layout(NamedTuple):
 def layout(array: Array) -> Layout | None:
     """How cuBLAS can address a 3-D array, or None if it cannot."""
     size = array.itemsize
-    batches, rows, columns = array.shape
+    return None if array.data.ptr % size else _layout(array.shape, array.strides, size)
+
+
+@lru_cache(maxsize=1024)
+def _layout(shape: tuple[int, ...], strides: tuple[int, ...], size: int) -> Layout | None:
+    (batches, rows, columns), (_, down, across) = shape, strides
     # The stride of an axis of length 1 is arbitrary, so it never counts.
-    batch_stride = array.strides[0] if batches > 1 else 0
-    if array.data.ptr % size or batch_stride % size or batch_stride < 0:
+    batch_stride = strides[0] if batches > 1 else 0
+    if batch_stride % size or batch_stride < 0:
         return None
-    _, down, across = array.strides
     for transposed, lines, between, length, along in (
         (False, rows, down, columns, across),
         (True, columns, across, rows, down),
@@ -77,13 +81,13 @@ def step(product: Product, a: Layout, b: Layout, out: Layout) -> Step:
         (array.data.ptr, _DATA_TYPES[array.dtype], its.leading, its.batch_stride)
         for array, its in (*operands, (product.out, out))
     ]
-    scalars = np.array([product.alpha, product.beta], accumulator(product.a.dtype))
+    scalar = ctypes.c_double if product.a.dtype == FLOAT64 else ctypes.c_float
+    scalars = scalar(product.alpha), scalar(product.beta)
     compute = _COMPUTE_32F_FAST_TF32 if product.tf32 else _COMPUTE_TYPES[product.a.dtype]
 
     def call() -> None:
         # Naming `scalars` and `product` here keeps alive the memory behind the raw pointers.
-        alpha = scalars.ctypes.data
-        beta = alpha + scalars.itemsize
+        alpha, beta = map(ctypes.addressof, scalars)
         head = (handle, *transposes, m, n, product.a.shape[2], alpha)
         tail = (compute, _DEFAULT_ALGORITHM)
         try:

@@ -27,7 +27,7 @@ def note_cuda_use() -> None:
 
 
 def _missing(library: str, purpose: str, error: Exception) -> MissingLibraryError:
-    cause = str(error).strip().partition("\n")[0]
+    cause = str(error.__cause__ or error).strip().partition("\n")[0]
     return MissingLibraryError(f"{purpose} need {library}, which did not load ({cause}); {_REMEDY}")
 
 

@@ -1,7 +1,6 @@
 """Plans a matrix product: cuBLAS where it can be trusted, and our own kernels around it."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import cupy
 
@@ -18,7 +17,7 @@ def plan(product: Product) -> list[Step]:
         # cuBLAS versions disagree on whether they touch `out` at all in this case.
         if strided.is_aligned(out):
             return [strided.scale(out, product.beta)]
-    elif not (strided.may_overlap(out, product.a) or strided.may_overlap(out, product.b)):
+    elif not strided.may_overlap(out, product.a, product.b):
         return _plan_separate(product)
     return _plan_through_temporary(product)
 
@@ -27,7 +26,7 @@ def _plan_through_temporary(product: Product) -> list[Step]:
     out = product.out
     temporary = cupy.empty(out.shape, out.dtype)
     before = [strided.copy(out, temporary)] if product.beta != 0 else []
-    return [*before, *plan(replace(product, out=temporary)), strided.copy(temporary, out)]
+    return [*before, *plan(product._replace(out=temporary)), strided.copy(temporary, out)]
 
 
 def _plan_separate(product: Product) -> list[Step]:
@@ -47,7 +46,7 @@ def _plan_separate(product: Product) -> list[Step]:
         return _plan_through_temporary(product)
     steps: list[Step] = []
     (a, a_layout), (b, b_layout) = _addressable(product.a, steps), _addressable(product.b, steps)
-    return [*steps, cublas.step(replace(product, a=a, b=b), a_layout, b_layout, out_layout)]
+    return [*steps, cublas.step(product._replace(a=a, b=b), a_layout, b_layout, out_layout)]
 
 
 def _addressable(operand: Array, steps: list[Step]) -> tuple[Array, cublas.Layout]:
@@ -66,7 +65,7 @@ def _pieces(product: Product) -> Iterator[Product]:
         for rows in _slices(m, cublas.MAX_SIZE):
             for columns in _slices(n, cublas.MAX_SIZE):
                 out = product.out[batch, rows, columns]
-                yield replace(product, a=a[:, rows], b=b[:, :, columns], out=out)
+                yield product._replace(a=a[:, rows], b=b[:, :, columns], out=out)
 
 
 def _slices(length: int, limit: int) -> list[slice]:

@@ -52,20 +52,19 @@ def is_aligned(array: Array) -> bool:
     return bool(math.gcd(array.data.ptr, *strides) % array.itemsize == 0)
 
 
-def may_overlap(one: Array, other: Array) -> bool:
-    """Whether the address ranges that two arrays span meet."""
-    (low, high), (other_low, other_high) = _extent(one), _extent(other)
-    return low < other_high and other_low < high
+def may_overlap(array: Array, *others: Array) -> bool:
+    """Whether the range of addresses that an array spans meets that of any other."""
+    low, high = _extent(array)
+    return any(low < end and start < high for start, end in map(_extent, others))
 
 
 def _extent(array: Array) -> tuple[int, int]:
-    low, high = array.data.ptr, array.data.ptr + array.itemsize
-    for length, stride in zip(array.shape, array.strides, strict=True):
-        if stride < 0:
-            low += (length - 1) * stride
-        else:
-            high += (length - 1) * stride
-    return low, high
+    start = array.data.ptr
+    if array.flags.c_contiguous:
+        return start, start + array.nbytes
+    reaches = [(axis.length - 1) * axis.to_stride for axis in _axes(array, array)]
+    below = sum(reach for reach in reaches if reach < 0)
+    return start + below, start + sum(reaches) - below + array.itemsize
 
 
 def _axes(source: Array, target: Array) -> list[_Axis]:

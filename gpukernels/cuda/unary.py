@@ -16,8 +16,8 @@ _PER_THREAD = {COMPLEX32: 4, COMPLEX64: 4, COMPLEX128: 2}
 
 @cache
 def kernel(function: str, dtype: DType) -> Kernel:
-    arguments = f"gk::{function.capitalize()}, {_PART_TYPES[dtype]}, {_PER_THREAD[dtype]}"
-    return Kernel("unary.cuh", f"gk::unary<{arguments}>")
+    types = f"gk::{function.capitalize()}, {_PART_TYPES[dtype]}"
+    return Kernel("unary.cuh", f"gk::unary<{types}, {BLOCK_THREADS}, {_PER_THREAD[dtype]}>")
 
 
 def plan(function: str, z: Array, out: Array) -> list[Step]:

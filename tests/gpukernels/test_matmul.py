@@ -203,6 +203,13 @@ def test_the_last_of_very_many_batches_is_written(place, batch):
     assert_equal(place.get(gk.bgemm(place.put(a), place.put(b), out=out)), exact(a, b))
 
 
+@pytest.mark.parametrize(("batch", "m", "n"), [(1, 4200, 4100), (3, 2500, 2500), (1, 1, 2**24 + 5)])
+def test_the_cpu_covers_a_result_that_is_larger_than_one_tile(batch, m, n):
+    a, b = integers((batch, m, 2), BF16), integers((1, 2, n), BF16, 1)
+    out = gk.bgemm(a, b, beta=1, out=np.ones((batch, m, n), F32))
+    assert np.array_equal(out, a.astype(F32) @ b.astype(F32) + 1)
+
+
 def test_a_result_of_more_than_two_to_the_31_elements(place):
     side = 46_400
     a, b = integers((side, 2), BF16), integers((2, side), BF16, 1)
@@ -247,8 +254,8 @@ def test_an_inner_size_that_cublas_cannot_count_is_refused(device):
         gk.gemm(broadcast(device, one, (1, 2**31)), broadcast(device, one, (2**31, 1)))
 
 
-@pytest.mark.parametrize(("dtype", "matrices"), [(F32, 0.1), (BF16, 2.1)], ids=str)
-def test_the_cpu_copies_no_transposed_view_and_widens_a_broadcast_batch_once(dtype, matrices):
+@pytest.mark.parametrize(("dtype", "copies"), [(F32, 0), (BF16, 2)], ids=str)
+def test_the_cpu_copies_no_transposed_view_and_widens_a_broadcast_batch_once(dtype, copies):
     a = np.broadcast_to(integers((300, 300), dtype).T, (50, 300, 300))
     out = np.empty(a.shape, F32)
     tracemalloc.start()
@@ -257,7 +264,7 @@ def test_the_cpu_copies_no_transposed_view_and_widens_a_broadcast_batch_once(dty
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < matrices * out[0].nbytes
+    assert round(peak / out[0].nbytes) == copies
     assert_equal(out[-1], exact(a[0], a[0]))
 
 

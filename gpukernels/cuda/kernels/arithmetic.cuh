@@ -59,11 +59,13 @@ __device__ inline double times_power_of_two(double x, int k) {
   return x * power_of_two(k / 2) * power_of_two(k - k / 2);
 }
 
-// c0 + c1 x + c2 x^2 + ...
-template <class... Higher>
-__device__ inline double polynomial(double x, double c0, Higher... higher) {
-  if constexpr (sizeof...(higher) == 0) return c0;
-  else return fma(polynomial(x, higher...), x, c0);
+// c[0] + c[1] x + c[2] x^2 + ...
+template <int terms>
+__device__ inline double polynomial(double x, const double (&c)[terms]) {
+  double total = c[terms - 1];
+#pragma unroll
+  for (int i = terms - 2; i >= 0; --i) total = fma(total, x, c[i]);
+  return total;
 }
 
 __device__ inline Pair exact_sum(double a, double b) {
@@ -132,6 +134,14 @@ __device__ inline Pair root(Pair a) {
 // a times a power of two, which needs no error term.
 __device__ inline double scaled(double a, double power) { return a * power; }
 __device__ inline Pair scaled(Pair a, double power) { return Pair(a.hi * power, a.lo * power); }
+
+// -a if the top bit of `sign` is set, in one integer instruction.
+__device__ inline double flipped(double a, unsigned sign) {
+  return __hiloint2double(__double2hiint(a) ^ (sign & 0x80000000), __double2loint(a));
+}
+__device__ inline Pair flipped(Pair a, unsigned sign) {
+  return Pair(flipped(a.hi, sign), flipped(a.lo, sign));
+}
 
 __device__ inline double leading(double a) { return a; }
 __device__ inline double leading(Pair a) { return a.hi; }

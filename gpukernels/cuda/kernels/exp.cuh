@@ -34,7 +34,7 @@ struct Sinh {
     Hyperbolic<W> h = hyperbolic<W>(x);
     Circular<W> c = circular<W>(y);
     double re = scaled_product(h.sinh, c.cos, h.k - 1);
-    return {sign_bit(x) ? -re : re, scaled_product(h.cosh, c.sin, h.k - 1)};
+    return {flipped(re, __double2hiint(x)), scaled_product(h.cosh, c.sin, h.k - 1)};
   }
 };
 
@@ -48,7 +48,7 @@ struct Cosh {
     Hyperbolic<W> h = hyperbolic<W>(x);
     Circular<W> c = circular<W>(y);
     double im = scaled_product(h.sinh, c.sin, h.k - 1);
-    return {scaled_product(h.cosh, c.cos, h.k - 1), sign_bit(x) ? -im : im};
+    return {scaled_product(h.cosh, c.cos, h.k - 1), flipped(im, __double2hiint(x))};
   }
 };
 

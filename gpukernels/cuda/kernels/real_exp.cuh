@@ -12,6 +12,22 @@
 
 namespace gk {
 
+// In r^2: (sinh r - r) / r^3 and (cosh r - 1) / r^2.
+__constant__ double kSinhPair[] = {
+    0x1.5555555555556p-3, 0x1.11111111109b3p-7, 0x1.a01a01a7c41d5p-13, 0x1.71de0dae63bb3p-19,
+    0x1.af38a9b0ec855p-26,
+};
+__constant__ double kCoshPair[] = {
+    0.5, 0x1.5555555555557p-5, 0x1.6c16c16c15a68p-10, 0x1.a01a01a9e991bp-16, 0x1.27e4d41966f2fp-22,
+    0x1.1f7f2776cfaf2p-29,
+};
+__constant__ double kSinhDouble[] = {
+    0x1.5555555a78ed4p-3, 0x1.1110e0f238322p-7, 0x1.a124f19fe89acp-13,
+};
+__constant__ double kCoshDouble[] = {
+    0x1.fffffffffe062p-2, 0x1.55555565c7e0ep-5, 0x1.6c166bde96885p-10, 0x1.a136bf03ec612p-16,
+};
+
 // sinh(x - k ln 2) = r + odd, and cosh(x - k ln 2) = 1 + even.
 struct ExpSeries {
   double r, odd, even;
@@ -24,22 +40,17 @@ __device__ inline ExpSeries exp_series(double x) {
   // clamp changes no result, and infinities need no path of their own.
   constexpr double kSaturated = kIsPair<W> ? 1500 : 200;
   if (fabs(x) > kSaturated) x = copysign(kSaturated, x);
-  double shifted = fma(x, 0x1.71547652b82fep+0, kRounder), k = shifted - kRounder;
+  double shifted = fma(x, kInverseLn2, kRounder), k = shifted - kRounder;
   double r = fma(-k, kLn2, x), rr = r * r;
   if constexpr (kIsPair<W>) {
-    double odd = r * rr *
-                 polynomial(rr, 0x1.5555555555556p-3, 0x1.11111111109b3p-7, 0x1.a01a01a7c41d5p-13,
-                            0x1.71de0dae63bb3p-19, 0x1.af38a9b0ec855p-26);
-    double even = rr * polynomial(rr, 0.5, 0x1.5555555555557p-5, 0x1.6c16c16c15a68p-10,
-                                  0x1.a01a01a9e991bp-16, 0x1.27e4d41966f2fp-22,
-                                  0x1.1f7f2776cfaf2p-29);
+    double odd = r * rr * polynomial(rr, kSinhPair);
+    double even = rr * polynomial(rr, kCoshPair);
     // r is exact but for ln 2's second word, which enters through the derivatives.
     double step = -k * kLn2Low;
     return {r, odd + fma(step, even, step), fma(step, r + odd, even), __double2loint(shifted)};
   } else {
-    double odd = polynomial(rr, 0x1.5555555a78ed4p-3, 0x1.1110e0f238322p-7, 0x1.a124f19fe89acp-13);
-    double even = polynomial(rr, 0x1.fffffffffe062p-2, 0x1.55555565c7e0ep-5, 0x1.6c166bde96885p-10,
-                             0x1.a136bf03ec612p-16);
+    double odd = polynomial(rr, kSinhDouble);
+    double even = polynomial(rr, kCoshDouble);
     return {r, r * rr * odd, rr * even, __double2loint(shifted)};
   }
 }

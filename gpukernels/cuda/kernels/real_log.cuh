@@ -10,21 +10,27 @@
 
 namespace gk {
 
+// In u^2: 2 atanh(u/2) / u for double, and (2 atanh(u/2) - u) / u^3 for Pair.
+__constant__ double kLogDouble[] = {
+    1.0, 0x1.5555554bb0b30p-4, 0x1.9999eb6a4a96cp-7, 0x1.245c3dda4c5adp-9, 0x1.ddd00b001665ap-12,
+};
+__constant__ double kLogPair[] = {
+    0x1.5555555555558p-4, 0x1.99999999952ccp-7, 0x1.2492492df3ba9p-9, 0x1.c71c62e26208bp-12,
+    0x1.7462b58e46ebep-14, 0x1.39fe42e9740a7p-16, 0x1.2b59b713616c9p-18,
+};
+
 // log(2^k (1 + f))
 __device__ inline double reduced_log(double f, int k) {
   double u = f * reciprocal(fma(0.5, f, 1.0));
   return fma(double(k), kLn2,
-             u * polynomial(u * u, 1.0, 0x1.5555554bb0b30p-4, 0x1.9999eb6a4a96cp-7,
-                            0x1.245c3dda4c5adp-9, 0x1.ddd00b001665ap-12));
+             u * polynomial(u * u, kLogDouble));
 }
 
 __device__ inline double reduced_log(Pair f, int k) {
   Pair denominator = ordered_sum(1, 0.5 * f.hi);
   Pair u = f / Pair(denominator.hi, fma(0.5, f.lo, denominator.lo));
   double uu = u.hi * u.hi;
-  double odd = polynomial(uu, 0x1.5555555555558p-4, 0x1.99999999952ccp-7, 0x1.2492492df3ba9p-9,
-                          0x1.c71c62e26208bp-12, 0x1.7462b58e46ebep-14, 0x1.39fe42e9740a7p-16,
-                          0x1.2b59b713616c9p-18);
+  double odd = polynomial(uu, kLogPair);
   double tail = fma(uu, fma(u.hi, odd, 0.25 * u.lo), u.lo);
   Pair octaves = Pair(kLn2, kLn2Low) * double(k), head = ordered_sum(octaves.hi, u.hi);
   return head.hi + (head.lo + octaves.lo + tail);

@@ -11,6 +11,23 @@
 
 namespace gk {
 
+// In r^2: (sin r - r) / r^3, and (cos r - 1 + r^2/2) / r^4 for Pair but cos r itself for double.
+__constant__ double kSinPair[] = {
+    -0x1.5555555555555p-3, 0x1.1111111111110p-7, -0x1.a01a01a019936p-13, 0x1.71de3a54605eep-19,
+    -0x1.ae64541266378p-26, 0x1.61217ec01749dp-33, -0x1.ab17a79237a19p-41,
+};
+__constant__ double kCosPair[] = {
+    0x1.5555555555555p-5, -0x1.6c16c16c16966p-10, 0x1.a01a019f4e867p-16, -0x1.27e4fa17a41b4p-22,
+    0x1.1eeb68b109173p-29, -0x1.907d7aebd5e3dp-37,
+};
+__constant__ double kSinDouble[] = {
+    -0x1.555555545dd83p-3, 0x1.11110deeb33b2p-7, -0x1.a013a6edc8f34p-13, 0x1.6dbdd26f56d2dp-19,
+};
+__constant__ double kCosDouble[] = {
+    1.0, -0.5, 0x1.5555555502be6p-5, -0x1.6c16bf5495185p-10, 0x1.a015c40ec65ecp-16,
+    -0x1.25242a3a17327p-22,
+};
+
 // 2/pi in fixed point, 64 bits before the point and 1216 after.
 __device__ const unsigned long long kTwoOverPi[] = {
     0x0000000000000000, 0xa2f9836e4e441529, 0xfc2757d1f534ddc0, 0xdb6295993c439041,
@@ -53,7 +70,7 @@ __device__ __noinline__ Reduced reduce_huge_angle(double y) {
 template <class W>
 __device__ inline Reduced reduce_angle(double y) {
   if (y >= 0x1p30) return reduce_huge_angle(y);
-  double shifted = fma(y, 0x1.45f306dc9c883p-1, kRounder), n = shifted - kRounder;
+  double shifted = fma(y, kInverseHalfPi, kRounder), n = shifted - kRounder;
   double exact = fma(-n, kHalfPi, y);
   if constexpr (kIsPair<W>) {
     Pair second = exact_product(n, kHalfPiLow), r = ordered_sum(exact, -second.hi);
@@ -72,21 +89,14 @@ template <class W>
 __device__ inline Circular<W> circular_near_zero(Pair angle) {
   double r = angle.hi, rr = r * r;
   if constexpr (kIsPair<W>) {
-    double odd = polynomial(rr, -0x1.5555555555555p-3, 0x1.1111111111110p-7, -0x1.a01a01a019936p-13,
-                            0x1.71de3a54605eep-19, -0x1.ae64541266378p-26, 0x1.61217ec01749dp-33,
-                            -0x1.ab17a79237a19p-41);
-    double even = polynomial(rr, 0x1.5555555555555p-5, -0x1.6c16c16c16966p-10,
-                             0x1.a01a019f4e867p-16, -0x1.27e4fa17a41b4p-22, 0x1.1eeb68b109173p-29,
-                             -0x1.907d7aebd5e3dp-37);
+    double odd = polynomial(rr, kSinPair);
+    double even = polynomial(rr, kCosPair);
     double half = -0.5 * r, cosine = fma(half, r, 1.0), lost = fma(half, r, 1 - cosine);
     return {ordered_sum(r, fma(r * rr, odd, angle.lo * cosine)),
             ordered_sum(cosine, fma(rr * rr, even, fma(-r, angle.lo, lost)))};
   } else {
-    double odd = polynomial(rr, -0x1.555555545dd83p-3, 0x1.11110deeb33b2p-7, -0x1.a013a6edc8f34p-13,
-                            0x1.6dbdd26f56d2dp-19);
-    return {fma(r * rr, odd, r),
-            polynomial(rr, 1.0, -0.5, 0x1.5555555502be6p-5, -0x1.6c16bf5495185p-10,
-                       0x1.a015c40ec65ecp-16, -0x1.25242a3a17327p-22)};
+    double odd = polynomial(rr, kSinDouble);
+    return {fma(r * rr, odd, r), polynomial(rr, kCosDouble)};
   }
 }
 
@@ -97,8 +107,8 @@ __device__ inline Circular<W> circular(double y) {
   Circular<W> near = circular_near_zero<W>(angle.r);
   W sine = angle.quadrant & 1 ? near.cos : near.sin;
   W cosine = angle.quadrant & 1 ? near.sin : near.cos;
-  return {bool(angle.quadrant & 2) != sign_bit(y) ? -sine : sine,
-          (angle.quadrant + 1) & 2 ? -cosine : cosine};
+  unsigned half_turns = unsigned(angle.quadrant) << 30;
+  return {flipped(sine, half_turns ^ __double2hiint(y)), flipped(cosine, half_turns + (1u << 30))};
 }
 
 }  // namespace gk

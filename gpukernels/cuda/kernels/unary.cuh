@@ -27,20 +27,23 @@ __device__ inline Element<Part> evaluate(Element<Part> element) {
   return element;
 }
 
-// A block takes per_thread consecutive runs of blockDim.x elements. All of a thread's loads are
+// A block takes per_thread consecutive runs of `threads` elements. All of a thread's loads are
 // issued before its arithmetic, to keep enough bytes in flight, and they coalesce at any address
 // that is aligned to one element. `in` may be `out`.
-template <class Function, class Part, int per_thread>
+template <class Function, class Part, int threads, int per_thread>
 __global__ void unary(const Element<Part>* in, Element<Part>* out, long long count) {
-  long long first = (long long)blockIdx.x * (blockDim.x * per_thread) + threadIdx.x;
-  long long left = count - first;
+  constexpr int kPerBlock = threads * per_thread;
+  long long first = (long long)blockIdx.x * kPerBlock + threadIdx.x;
+  int left = count - first < kPerBlock ? int(count - first) : kPerBlock;
+  in += first;
+  out += first;
   Element<Part> elements[per_thread] = {};
 #pragma unroll
   for (int i = 0; i < per_thread; ++i)
-    if (i * blockDim.x < left) elements[i] = in[first + i * blockDim.x];
+    if (i * threads < left) elements[i] = in[i * threads];
 #pragma unroll
   for (int i = 0; i < per_thread; ++i)
-    if (i * blockDim.x < left) out[first + i * blockDim.x] = evaluate<Function>(elements[i]);
+    if (i * threads < left) out[i * threads] = evaluate<Function>(elements[i]);
 }
 
 }  // namespace gk

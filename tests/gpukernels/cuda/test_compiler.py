@@ -26,8 +26,9 @@ def test_every_kernel_compiles_without_spills_or_a_stack(capability):
     def compile_alone(kernel):
         return compiler.compile_instances(kernel.file, [kernel.instance], capability)
 
+    binaries = [compile_alone(KERNELS[0])]  # NVRTC's first compilation is not thread-safe
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        binaries = list(pool.map(compile_alone, KERNELS))
+        binaries += pool.map(compile_alone, KERNELS[1:])
     for kernel, binary in zip(KERNELS, binaries, strict=True):
         assert binary.image.startswith(b"\x7fELF")
         assert f"for 'sm_{capability}'" in binary.log
@@ -73,7 +74,7 @@ def test_a_kernel_is_compiled_when_first_used_and_only_once(device):
                 arrays = [cupy.asarray(np.zeros(n, "c8")) for n in range(1, 9)]
             list(ThreadPoolExecutor(8).map(gk.tan, arrays))
     """)
-    assert printed.splitlines() == ["products need none", "gk::unary<gk::Tan, float, 4>"]
+    assert printed.splitlines() == ["products need none", "gk::unary<gk::Tan, float, 256, 4>"]
 
 
 def test_ptx_for_a_newer_gpu_loads_and_runs(stand_in):

@@ -6,6 +6,7 @@
 
 #include "state.h"
 
+#define __constant__
 #define __device__
 #define __global__
 #define __noinline__ __attribute__((noinline))
@@ -66,8 +67,8 @@ static void add() {
 
 template <class... Functions>
 static void add_unary() {
-  (add<gk::unary<Functions, gk::Half, 4>, gk::unary<Functions, float, 4>,
-       gk::unary<Functions, double, 2>>(),
+  (add<gk::unary<Functions, gk::Half, 256, 4>, gk::unary<Functions, float, 256, 4>,
+       gk::unary<Functions, double, 256, 2>>(),
    ...);
 }
 

@@ -30,3 +30,15 @@ __all__ = [
     "vital",
     "vitals_enabled",
 ]
+
+TYPE_CHECKING = False
+if not TYPE_CHECKING:  # a type checker would take this to allow any misspelt name
+
+    def __getattr__(name):
+        """`vitalsd.instrument` is imported on first use."""
+        if name != "instrument":
+            raise AttributeError(f"module 'vitalsd' has no attribute {name!r}")
+        return __import__("vitalsd.instrument").instrument
+
+
+del TYPE_CHECKING

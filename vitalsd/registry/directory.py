@@ -3,6 +3,7 @@
 import os
 import stat
 import sys
+import time
 
 from vitalsd.registry.layout import SUFFIX, UNFINISHED_SUFFIX
 
@@ -11,6 +12,7 @@ if sys.platform == "linux":
 
 SHARED = "/run/vitalsd"
 MAX_DEAD_SEGMENTS = 100
+LEASE_SECONDS = 60
 
 
 def private() -> str:
@@ -61,8 +63,14 @@ def _has_daemon(directory: str) -> bool:
         os.close(descriptor)
 
 
+def lease(path: str) -> None:
+    """Keep a segment from being pruned for a while, by dating it in the future."""
+    until = time.time() + LEASE_SECONDS
+    os.utime(path, (until, until), follow_symlinks=False)
+
+
 def _dead_since(path: str) -> float | None:
-    """When this user's dead segment was written; None for anything else."""
+    """When this user's dead segment was written; None for a leased one, or anything else."""
     try:
         descriptor = open_untrusted(path)
     except OSError:
@@ -70,7 +78,8 @@ def _dead_since(path: str) -> float | None:
     try:
         found = os.fstat(descriptor)
         ours = stat.S_ISREG(found.st_mode) and found.st_uid == os.geteuid()
-        return found.st_mtime if ours and not has_writer(descriptor) else None
+        leased = 0 < found.st_mtime - time.time() <= LEASE_SECONDS
+        return found.st_mtime if ours and not leased and not has_writer(descriptor) else None
     finally:
         os.close(descriptor)
 

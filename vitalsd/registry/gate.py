@@ -3,6 +3,7 @@
 import os
 
 VARIABLE = "TORCH_VITAL"
+RUN_VARIABLE = "VITALSD_RUN"  # a token from whoever starts the process on vitalsd's behalf
 
 
 def _spellings(word: str) -> set[str]:
@@ -17,13 +18,25 @@ def _spellings(word: str) -> set[str]:
 # unset, as it raises and catches a KeyError; the dictionary behind it answers 20 times sooner.
 lookup = os.environ._data.get  # type: ignore[attr-defined]
 KEY = os.environ.encodekey(VARIABLE)
-OFF = {None} | {
+OFF: set[object] = {
     os.environ.encodevalue(spelling)
     for word in ("", "0", "false", "no", "off")
     for spelling in _spellings(word)
 }
+if not os.environ.get(RUN_VARIABLE):
+    OFF.add(None)
+
+
+def count_unset_as_on() -> None:
+    """As in a process that starts with a run's token. Older PyTorch would print if we set it."""
+    OFF.discard(None)
 
 
 def vitals_enabled() -> bool:
-    """Whether TORCH_VITAL is on now."""
+    """Whether TORCH_VITAL is on now. Under `vitalsd run`, unset counts as on."""
     return lookup(KEY) not in OFF
+
+
+def lines_wanted() -> bool:
+    """Whether TORCH_VITAL itself is on."""
+    return lookup(KEY) is not None and vitals_enabled()

@@ -3,11 +3,12 @@
 import os
 import time
 
-from vitalsd.registry import ancestry, ranks
+from vitalsd.registry import ancestry, gate, ranks
 from vitalsd.registry.lines import printable
 from vitalsd.registry.names import MAX_NAME_CHARS
 
-RUN_VARIABLE = "VITALSD_RUN"  # a token from whoever starts the process on vitalsd's behalf
+RUN_VARIABLE = gate.RUN_VARIABLE
+WORKLOAD_VARIABLE = "VITALSD_WORKLOAD"
 PARENT_VARIABLE = "VITALSD_PARENT"  # what a recording process hands to its children
 
 _importer = os.getpid()  # forked children keep it, and so share a run before anyone has recorded
@@ -19,12 +20,18 @@ def after_fork() -> None:
     _ranks_at_fork = (ranks.declared(), ranks.distributed())
 
 
-def _tidy(text: str) -> str:
+def tidy(text: str) -> str:
     return printable(text)[:MAX_NAME_CHARS]
 
 
 def _variable(name: str) -> str:
-    return _tidy(os.environ.get(name, ""))
+    return tidy(os.environ.get(name, ""))
+
+
+def declared_name() -> str:
+    """The workload's name, if the environment gives one."""
+    job = _variable("SLURM_JOB_ID")
+    return _variable(WORKLOAD_VARIABLE) or (job and (_variable("SLURM_JOB_NAME") or f"slurm-{job}"))
 
 
 class _Parent:
@@ -44,7 +51,7 @@ class Identity:
         parent = _Parent()
         self._declared = ranks.declared()
         self._joined: int | None = None
-        workload, job = _variable("VITALSD_WORKLOAD"), _variable("SLURM_JOB_ID")
+        workload, job = _variable(WORKLOAD_VARIABLE), _variable("SLURM_JOB_ID")
         step, restart = _variable("SLURM_STEP_ID"), _variable("SLURM_RESTART_COUNT") or "0"
         self.run = (
             _variable(RUN_VARIABLE)
@@ -52,10 +59,8 @@ class Identity:
             or (job and f"slurm/{job}/{step}/{restart}")
             or self._run_by_ancestry(parent)
         )
-        self.name = (
-            workload
-            or (job and (_variable("SLURM_JOB_NAME") or f"slurm-{job}"))
-            or (parent.name if parent.run == self.run else _tidy(ranks.script()))
+        self.name = declared_name() or (
+            parent.name if parent.run == self.run else tidy(ranks.script())
         )
         self.fields = {
             "workload": self.name,

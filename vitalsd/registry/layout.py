@@ -40,10 +40,11 @@ SUFFIX = ".seg"
 UNFINISHED_SUFFIX = ".new"  # until the header and identity are in place
 
 # Header words. Word 0 holds MAGIC.
-VERSION, END, RANK, LEAD, ENDING, ENDED_NS = range(1, 7)
+VERSION, END, RANK, LEAD, ENDING, ENDED_NS, OUTCOME = range(1, 8)
 DROPS = {"bad_value": 8, "series_limit": 9, "text_limit": 10, "label_limit": 11, "no_space": 12}
 HEADER = Struct("16q")
-# What ENDING may hold. A process that is killed leaves it UNKNOWN.
+# What ENDING may hold. A process that is killed leaves it UNKNOWN. OUTCOME holds the same for
+# the whole workload, in the segment of a `vitalsd run` that has seen its command end.
 UNKNOWN, FINISHED, CRASHED = range(3)
 
 MAX_BYTES = 16 << 20

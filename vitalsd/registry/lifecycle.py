@@ -17,23 +17,24 @@ def _after_fork() -> None:
     progress.after_fork()
 
 
-def _died_of_exception() -> bool:
+def fatal_exception() -> BaseException | None:
     """Reads what the interpreter left in `sys`, so the program's excepthook stays its own.
 
     Shells, notebooks and test runners leave exceptions there too, having caught them further up.
     """
     error, traceback = getattr(sys, "last_value", None), getattr(sys, "last_traceback", None)
     if traceback is None or isinstance(error, KeyboardInterrupt) or hasattr(sys, "ps1"):
-        return False
+        return None
     frame = traceback.tb_frame
-    return frame.f_back is None and frame.f_globals.get("__name__") in ("__main__", "runpy")
+    outermost = frame.f_back is None and frame.f_globals.get("__name__") in ("__main__", "runpy")
+    return error if outermost else None
 
 
 def _at_exit() -> None:
     own = segment.existing()
     # multiprocessing catches its children's exceptions, so an exit there proves nothing.
     if own and vitals_enabled() and not multiprocessing_parent():
-        own.end(layout.CRASHED if _died_of_exception() else layout.FINISHED)
+        own.end(layout.CRASHED if fatal_exception() is not None else layout.FINISHED)
     vitals.close_and_print(prints=True)
 
 

@@ -8,25 +8,56 @@ from vitalsd.registry import segment
 from vitalsd.registry.gate import KEY, OFF, lookup
 from vitalsd.registry.vitals import quiet_vital
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 _count = quiet_vital("Step").counter("count")
 _seconds = quiet_vital("Step").timer("seconds")
 _phase = quiet_vital("Step").attr("phase")
 _last_step: float | None = None
 _entered: list[Phase] = []
+_inferred_phase = ""
+_inferred_steps = 0
+_program_counts = False
+after_step: list[Callable[[bool], object]] = []  # each is told whether `step()` counted anew
 
 
 def step() -> None:
-    """Mark one unit of progress: counts `Step.count`, and times `Step.seconds` since the last."""
-    global _last_step
+    """Mark one unit of progress: counts `Step.count`, and times `Step.seconds` since the last.
+
+    From the first call on, the PyTorch hooks count no steps.
+    """
+    global _last_step, _program_counts
     if lookup(KEY) in OFF:
         _last_step = None
         return
-    now = perf_counter()
+    # In a loop that calls this after its optimizer, the hooks have just counted the same step.
+    anew = _program_counts or _inferred_steps != 1
+    if anew:
+        _count_step(perf_counter())
+    _program_counts = True
+    segment.current().update_standing()
+    for listener in after_step:
+        listener(anew)
+
+
+def infer_step(now: float) -> bool:
+    """Count a step that the hooks saw, unless the program counts its own. Says whether it did."""
+    global _inferred_steps
+    if _program_counts:
+        return False
+    _inferred_steps += 1
+    _count_step(now)
+    return True
+
+
+def _count_step(now: float) -> None:
+    global _last_step
     last, _last_step = _last_step, now
     _count.inc()
     if last is not None:
         _seconds.observe(now - last)
-    segment.current().update_standing()
 
 
 class Phase:
@@ -51,8 +82,17 @@ class Phase:
 def _show_newest() -> None:
     shown = None
     while shown != (newest := _entered[-1:]):  # another thread may enter or leave meanwhile
-        _phase.set(newest[0]._name if newest else "")
+        _phase.set(newest[0]._name if newest else _inferred_phase)
         shown = newest
+
+
+def infer_phase(name: str) -> None:
+    """What the hooks see the rank doing. A phase that the program has entered goes before it."""
+    global _inferred_phase
+    if name != _inferred_phase:
+        _inferred_phase = name
+        if not _entered:
+            _phase.set(name)
 
 
 def phase(name: str) -> Phase:
@@ -61,6 +101,6 @@ def phase(name: str) -> Phase:
 
 
 def after_fork() -> None:
-    global _last_step
-    _last_step = None
+    global _last_step, _inferred_phase, _inferred_steps
+    _last_step, _inferred_phase, _inferred_steps = None, "", 0
     _entered.clear()

@@ -10,9 +10,10 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
 
 LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
-_LAUNCHERS = {"torchrun", "torch.distributed.run", "torch.distributed.launch"} | {
+LAUNCHERS = {"torchrun", "torch.distributed.run", "torch.distributed.launch"} | {
     "accelerate", "accelerate.commands.launch", "deepspeed", "deepspeed.launcher.launch"
 }  # fmt: skip
+supervising = False  # set by `vitalsd run`, which records beside its job
 
 
 def number(text: str | None) -> int | None:
@@ -42,16 +43,20 @@ def distributed() -> int | None:
 
 def never_leads() -> bool:
     """Whether this is a DataLoader worker or a launcher."""
+    if supervising:
+        return True
     worker_info = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)
     if worker_info and worker_info() is not None:
         return True
     spec = getattr(sys.modules.get("__main__"), "__spec__", None)
-    return (spec.name if spec else script()) in _LAUNCHERS
+    return (spec.name if spec else script()) in LAUNCHERS
 
 
 def script() -> str:
     path = (getattr(sys, "argv", None) or [""])[0]
     folder, name = os.path.split(path)
+    if name == "-m":  # the module's packages are being imported, and its own arguments follow it
+        name = sys.orig_argv[-len(sys.argv)].removeprefix("-m")
     if name == "__main__.py":
         name = os.path.basename(folder)
-    return "python" if name in ("", "-", "-c", "-m") else name
+    return "python" if name in ("", "-", "-c") else name

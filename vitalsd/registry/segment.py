@@ -165,6 +165,13 @@ class Segment:
         self._header[layout.ENDED_NS] = time.time_ns()
         self._header[layout.ENDING] = ending
 
+    def conclude(self, outcome: int) -> None:
+        """Say how the whole workload ended, whatever its processes said of themselves."""
+        self._header[layout.OUTCOME] = outcome
+
+    def leads(self) -> bool:
+        return bool(self._header[layout.LEAD])
+
 
 _current: dict[str, Segment] = {}  # a dictionary for the sake of its indivisible setdefault
 _files: list[_File] = []  # never freed: an mmap closes a descriptor number that may no longer be it

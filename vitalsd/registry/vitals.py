@@ -6,7 +6,7 @@ import sys
 
 from vitalsd.registry import cells, lines, names
 from vitalsd.registry.attributes import Attribute, Counter, Gauge, Histogram, Text, Timer, remember
-from vitalsd.registry.gate import vitals_enabled
+from vitalsd.registry.gate import lines_wanted, vitals_enabled
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ def quiet_vital(name: str) -> Vital:
 
 def close_and_print(prints: bool, name: str | None = None) -> None:
     closed = cells.close(prints, name)
-    if closed and prints and vitals_enabled():
+    if closed and prints and lines_wanted():
         lines.write(sys.stdout, "".join(cell.line() for cell in closed))
 
 

@@ -41,6 +41,7 @@ class Reading:
     numbers: Mapping[Series, Numeric]
     texts: Mapping[Series, str]
     drops: Mapping[str, int]
+    outcome: State | None = None  # the workload's, if this is a `vitalsd run` that has seen it
 
     @property
     def alive(self) -> bool:
@@ -91,7 +92,7 @@ def _within(value: int, most: int, what: str) -> int:
     return value
 
 
-def _lock_holder(descriptor: int) -> int:
+def lock_holder(descriptor: int) -> int:
     """The writer's PID in our namespace; 0 if its lock has gone, or it is not visible from here."""
     query = _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, 0, 0, 0)
     kind, *_, pid = _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_GETLK, query))
@@ -132,7 +133,7 @@ class SegmentReader:
                 raise ValueError("it is cut short")
             if self._origin is None:
                 self._origin = self._identify(data, found.st_uid)
-                self._pid = _lock_holder(descriptor) or self._pid
+                self._pid = lock_holder(descriptor) or self._pid
         finally:
             os.close(descriptor)
         self._parse(data)
@@ -144,7 +145,8 @@ class SegmentReader:
         numbers = _Numbers(self._index, values)
         drops = {reason: header[word] for reason, word in layout.DROPS.items() if header[word] > 0}
         process = self._process(header, alive)
-        self.last = Reading(self._origin, process, numbers, self._read_texts(data), drops)
+        texts, outcome = self._read_texts(data), _ENDINGS.get(header[layout.OUTCOME])
+        self.last = Reading(self._origin, process, numbers, texts, drops, outcome)
         return self.last
 
     def has_writer(self) -> bool:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from vitalsd.model.sources import Sample
 from vitalsd.model.workloads import OWN_WORKLOAD, State, Workload
+from vitalsd.registry import directory
 from vitalsd.sources.workloads.directories import Directories
 from vitalsd.sources.workloads.segment import Origin, Reading
 from vitalsd.sources.workloads.settling import Settling
@@ -54,19 +55,21 @@ class WorkloadSource:
         retain: float,
         totals_dir: Path | None = None,
         own_run: str | None = None,
+        only_run: str | None = None,
     ) -> None:
         """Without `totals_dir` it only looks: nothing is saved, and no segment is removed.
 
         `own_run` is the run of the daemon's own workload, which lasts as long as the daemon.
+        With `only_run`, it reads that run of this user's alone.
         """
-        self._dropped, self._retain = dropped, retain
+        self._dropped, self._retain, self._only_run = dropped, retain, only_run
         self._directories = Directories(directories, dropped, claim=totals_dir is not None)
         self._store = Store(totals_dir) if totals_dir else None
         self._own_id = own_run and workload_id(os.geteuid(), OWN_WORKLOAD, own_run)
         self._totals = self._store.load(dropped) if self._store else {}
         self._unsaved: set[str] = set()
         self._save_failed = False
-        self._left: set[str] = set()  # segments of forgotten workloads that we could not remove
+        self._left: set[str] = set()  # other runs' segments, and forgotten ones that would not go
         self._drops_seen: dict[str, Mapping[str, int]] = {}
         self._settling: defaultdict[str, Settling] = defaultdict(Settling)
 
@@ -74,6 +77,8 @@ class WorkloadSource:
         self._left = set(filter(os.path.lexists, self._left))
         counted = self._left.union(*(totals.folded for totals in self._totals.values()))
         readings = self._directories.read(ignore=counted)
+        if self._only_run:
+            readings = self._keep_to_the_run(readings)
         self._count_drops(readings)
         live = self._fold_the_dead(readings, now)
         for key, totals in self._totals.items():
@@ -84,6 +89,21 @@ class WorkloadSource:
         self._save_and_remove(now)
         self._expire(now)
         return Sample(tuple(self._workload(k, live.get(k, []), now) for k in sorted(self._totals)))
+
+    def _keep_to_the_run(self, readings: Mapping[str, Reading]) -> dict[str, Reading]:
+        """Leases the run's segments one by one: claiming the directory would stop all pruning."""
+        kept = {}
+        for path, reading in readings.items():
+            if (reading.origin.uid, reading.origin.run) != (os.geteuid(), self._only_run):
+                self._left.add(path)
+                continue
+            kept[path] = reading
+            if reading.alive:
+                with suppress(OSError):
+                    directory.lease(path)
+        for totals in self._totals.values():
+            totals.folded = {p: at for p, at in totals.folded.items() if os.path.lexists(p)}
+        return kept
 
     def _count_drops(self, readings: Mapping[str, Reading]) -> None:
         before = self._drops_seen
@@ -100,6 +120,7 @@ class WorkloadSource:
             origin = reading.origin
             key = workload_id(origin.uid, origin.workload, origin.run)
             totals = self._totals.setdefault(key, Totals(origin, reading.process.started_at))
+            totals.outcome = reading.outcome or totals.outcome
             if reading.alive:
                 live[key].append(reading)
             else:

@@ -49,6 +49,7 @@ def _dump(totals: Totals) -> dict[str, Any]:
         "ended_at": totals.ended_at,
         "ranks": ranks,
         "folded": totals.folded,
+        "outcome": totals.outcome,
     }
 
 
@@ -61,7 +62,8 @@ def _load(stored: dict[str, Any]) -> Totals:
         shares = _load_share(rank["of_lead"]), _load_share(rank["of_others"])
         ranks[int(number)] = RankTotals(lead, *shares, rank["crashed_at"])
     times = stored["started_at"], stored["ended_at"]
-    return Totals(Origin(**stored["origin"]), *times, ranks, dict(stored["folded"]))
+    outcome = State(stored["outcome"]) if stored.get("outcome") else None
+    return Totals(Origin(**stored["origin"]), *times, ranks, dict(stored["folded"]), outcome)
 
 
 class Store:

@@ -78,6 +78,7 @@ class Totals:
     ranks: dict[int, RankTotals] = field(default_factory=dict)
     # The segments that are counted here but still on disk, and since when.
     folded: dict[str, float] = field(default_factory=dict)
+    outcome: State | None = None  # what `vitalsd run` saw of its command
 
     def size(self) -> int:
         shares = (share for r in self.ranks.values() for share in (r.of_lead, r.of_others))
@@ -104,6 +105,10 @@ class Totals:
     def state(self, ranks: Sequence[Rank]) -> State:
         """A crash stands until that rank restarts, even while the others wait for it."""
         leads = [(rank, process) for rank in ranks for process in rank.processes if process.lead]
+        if self.outcome is State.FINISHED and any(p.state is State.RUNNING for _, p in leads):
+            return State.RUNNING  # the command left it in the background
+        if self.outcome:
+            return self.outcome
         for number, totals in self.ranks.items():
             starts = (process.started_at for rank, process in leads if rank.number == number)
             if totals.crashed_at is not None and totals.crashed_at >= max(starts, default=0.0):

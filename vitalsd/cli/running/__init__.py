@@ -1,0 +1,1 @@
+"""What `vitalsd run` is made of: starting the job, watching it, and summing it up."""

@@ -1,0 +1,81 @@
+"""The summary as text for people, and as JSON."""
+
+import json
+import os
+import stat
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+from vitalsd.cli.running.summary import Summary
+from vitalsd.registry import lines
+
+MAX_SHOWN_PROBLEMS = 10
+
+
+def say(*messages: str) -> None:
+    """On standard error, which may be closed or broken."""
+    lines.write(sys.stderr, "".join(f"vitalsd: {lines.printable(text)}\n" for text in messages))
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:,.1f} s"
+
+
+def _size(size_bytes: int) -> str:
+    return (
+        f"{size_bytes / 2**20:.0f} MiB" if size_bytes < 2**30 else f"{size_bytes / 2**30:.1f} GiB"
+    )
+
+
+def _headline(summary: Summary) -> str:
+    if summary.seconds is None:
+        return f"{summary.workload} is {summary.state}"
+    stopped = summary.requested and summary.state == "finished"
+    how = summary.signal or f"exit status {summary.exit_status}"
+    what = "was stopped on request" if stopped else summary.state
+    return f"{summary.workload} {what} after {_duration(summary.seconds)} ({how})"
+
+
+def _rows(summary: Summary) -> list[tuple[str, str]]:
+    steps = f"{summary.steps:,}" if summary.steps else "none: progress not observed"
+    if summary.steps and len(summary.ranks) > 1:
+        fewest = min(rank.steps for rank in summary.ranks)
+        spread = f"{fewest:,} to " if fewest < summary.steps else ""
+        steps = f"{spread}{steps} on each of {len(summary.ranks)} ranks"
+    rows = [("steps", steps)]
+    if summary.step_seconds is not None:
+        rows.append(("step time", _duration(summary.step_seconds)))
+    if summary.data_wait_share is not None:
+        rows.append(("waiting for data", f"{summary.data_wait_share:.1%} of the time"))
+    peaks = {"host": summary.peak_rss_bytes, "GPU": summary.peak_cuda_bytes}
+    if sizes := [f"{_size(size)} {place}" for place, size in peaks.items() if size]:
+        rows.append(("peak memory", ", ".join(sizes)))
+    if summary.flops_per_second is not None:
+        rows.append(("achieved", f"{summary.flops_per_second / 1e12:.4g} TFLOP/s"))
+    rows += [("problem", problem) for problem in summary.problems[:MAX_SHOWN_PROBLEMS]]
+    if (more := len(summary.problems) - MAX_SHOWN_PROBLEMS) > 0:
+        rows.append(("problem", f"and {more} more, which --summary FILE lists"))
+    return rows
+
+
+def as_lines(summary: Summary) -> list[str]:
+    return [_headline(summary), *(f"  {label:<17}{text}" for label, text in _rows(summary))]
+
+
+def as_json(summary: Summary, indent: int | None = None) -> str:
+    return json.dumps(asdict(summary), indent=indent) + "\n"
+
+
+def save(summary: Summary, path: Path) -> None:
+    """A file is replaced whole or not at all. A link, a pipe or a device is written through."""
+    text = as_json(summary, indent=2)
+    if os.path.lexists(path) and not stat.S_ISREG(path.lstat().st_mode):
+        path.write_text(text)
+        return
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        draft.write_text(text)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,113 @@
+"""Records the exception that ends a rank, and takes a last sample."""
+
+from __future__ import annotations
+
+import os
+from functools import wraps
+
+from vitalsd.instrument import names, sampling, stacks
+from vitalsd.instrument.guard import Hook, first_line
+from vitalsd.registry import layout, lifecycle, segment, vitals_enabled
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+HOOK = Hook("ending")
+MAX_FRAMES = 8
+MAX_CAUSES = 8
+
+_OURS = os.path.dirname(__file__)
+_CUDA_SHORTAGES = ("CUDA out of memory", "HIP out of memory", "error: out of memory")
+_HOST_SHORTAGES = ("DefaultCPUAllocator", "Cannot allocate memory", "std::bad_alloc")
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(MAX_CAUSES):
+        if error is None:
+            return
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _shortage(error: BaseException) -> str:
+    """Which memory ran out, if any. Libraries often raise an error of their own from that one."""
+    for cause in _causes(error):
+        message = first_line(cause)
+        if any(words in message for words in _CUDA_SHORTAGES):
+            return "cuda"
+        if isinstance(cause, MemoryError) or any(words in message for words in _HOST_SHORTAGES):
+            return "host"
+    return ""
+
+
+def _frames(error: BaseException) -> str:
+    """Places only: source lines and local variables may hold secrets."""
+    places, traceback = [], error.__traceback__
+    while traceback:
+        code = traceback.tb_frame.f_code
+        if not code.co_filename.startswith(_OURS):
+            places.append(f"{code.co_filename}:{traceback.tb_lineno} in {code.co_name}")
+        traceback = traceback.tb_next
+    return "\n".join(places[-MAX_FRAMES:])
+
+
+def _record(error: BaseException | None) -> None:
+    if not vitals_enabled() or (error is None and segment.existing() is None):
+        return
+    own = segment.current()
+    if error is not None and own.leads():
+        kind = type(error)
+        module = "" if kind.__module__ in ("builtins", "__main__") else f"{kind.__module__}."
+        names.EXIT_EXCEPTION.text().set(module + kind.__qualname__)
+        names.EXIT_MESSAGE.text().set(first_line(error))
+        names.EXIT_FRAMES.text().set(_frames(error))
+        names.EXIT_OUT_OF_MEMORY.text().set(_shortage(error))
+        own.end(layout.CRASHED)
+    sampling.everything()
+
+
+def at_exit() -> None:
+    HOOK.run(lambda: _record(lifecycle.fatal_exception()))
+    stacks.HOOK.run(stacks.withdraw)
+
+
+def before_threads_end(threading: Any) -> None:
+    """Exit handlers wait for other threads, which after a crash may never end."""
+
+    def record_crash() -> None:
+        if (error := lifecycle.fatal_exception()) is not None:
+            _record(error)
+
+    threading._register_atexit(HOOK.run, record_crash)
+
+
+def _end_child(error: BaseException | None) -> None:
+    if isinstance(error, SystemExit):  # torch.multiprocessing.spawn exits from an except clause
+        if error.code and error.__context__ is None:
+            return
+        error = error.__context__ if error.code else None
+    if segment.existing() is None:
+        return
+    if isinstance(error, KeyboardInterrupt):
+        error = None
+    _record(error)
+    if error is None:
+        segment.current().end(layout.FINISHED)
+
+
+def follow_children(process_module: Any) -> None:
+    """multiprocessing catches its children's exceptions, and skips exit handlers after a fork."""
+    original = process_module.BaseProcess.run
+
+    @wraps(original)
+    def run(self: object) -> None:
+        try:
+            original(self)
+        except BaseException as error:
+            HOOK.run(_end_child, error)
+            raise
+        HOOK.run(_end_child, None)
+
+    process_module.BaseProcess.run = run

@@ -1,0 +1,119 @@
+"""What stands between a hook and the job: no failure gets through, and torch.compile sees none."""
+
+from __future__ import annotations
+
+import sys
+from functools import wraps
+
+from vitalsd.instrument import names
+from vitalsd.registry.gate import KEY, OFF, lookup
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+MAX_REASON_CHARS = 300
+
+
+def _is_traced() -> bool:
+    return False
+
+
+def _set_eval_frame(callback: object) -> object:
+    return None
+
+
+def _from_signal_handler(error: Exception) -> bool:
+    """A program's handler runs wherever the signal finds it, and its exception is the program's."""
+    signal = sys.modules["_signal"]
+    handlers = [signal.getsignal(number) for number in range(1, signal.NSIG)]
+    codes = [getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers]
+    traceback = error.__traceback__
+    while traceback and traceback.tb_frame.f_code not in codes:
+        traceback = traceback.tb_next
+    return traceback is not None
+
+
+class Hook:
+    """One signal that we record. Its first failure switches it off, and no other."""
+
+    __slots__ = ("name", "on")
+
+    def __init__(self, name: str) -> None:
+        self.name, self.on = name, True
+
+    def run(self, function: Callable[..., Any], *args: Any) -> Any:
+        """The function's result, or None if it fails or the hook is off."""
+        if not self.on:
+            return None
+        compiler = _set_eval_frame(None)
+        try:
+            return function(*args)
+        except Exception as error:
+            if _from_signal_handler(error):
+                raise
+            self.on = False
+            reason = f"{type(error).__name__}: {first_line(error)}"
+            names.HOOKS_OFF.text().labels(hook=self.name).set(reason)
+            return None
+        finally:
+            _set_eval_frame(compiler)
+
+    def wrap(
+        self,
+        original: Callable[..., Any],
+        before: Callable[[tuple[Any, ...], dict[str, Any]], Any],
+        after: Callable[[Any, bool], None],
+    ) -> Callable[..., Any]:
+        """Unless `before` returns None, `after` gets its result, and whether the call succeeded."""
+
+        @wraps(original)
+        def hooked(*args: Any, **kwargs: Any) -> Any:
+            if _is_traced() or lookup(KEY) in OFF:
+                return original(*args, **kwargs)
+            entered = self.run(before, args, kwargs)
+            if entered is None:
+                return original(*args, **kwargs)
+            succeeded = False
+            try:
+                result = original(*args, **kwargs)
+                succeeded = True
+                return result
+            finally:
+                self.run(after, entered, succeeded)
+
+        return hooked
+
+
+def first_line(error: BaseException) -> str:
+    try:
+        return str(error).strip().partition("\n")[0][:MAX_REASON_CHARS]
+    except Exception:  # noqa: BLE001 - its __str__ is the program's own code
+        return ""
+
+
+# Every wrapper shares one code object.
+_WRAPPER_CODE = Hook("").wrap(print, print, print).__code__
+
+
+def is_wrapper(function: object) -> bool:
+    return getattr(function, "__code__", None) is _WRAPPER_CODE
+
+
+def hide_from_compiler(dynamo: Any) -> None:
+    """Dynamo traces straight through a wrapper, and never compiles one that it meets running.
+
+    What we wrap breaks the graph by itself, so it does run, with its hooks.
+    `torch.compiler.disable` would add a break of its own.
+    """
+    global _is_traced, _set_eval_frame
+    torch = sys.modules["torch"]
+    dynamo.eval_frame.skip_code(_WRAPPER_CODE)
+    dynamo.eval_frame.skip_code(Hook.run.__code__)
+    set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame
+    set_eval_frame(set_eval_frame(None))
+    _set_eval_frame = set_eval_frame
+    # Before 2.3, is_compiling was true for Dynamo alone.
+    newer = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", None)
+    _is_traced = newer or dynamo.is_compiling

@@ -1,0 +1,262 @@
+"""Follows the training loop: its steps, backward passes, batches and phase.
+
+Each `enter_` function is the `before` of a wrapped PyTorch call, and the `leave_` one its `after`.
+"""
+
+from __future__ import annotations
+
+import os
+from _thread import get_ident
+from time import perf_counter
+
+from vitalsd.instrument import gradients, names, sampling
+from vitalsd.instrument.names import BACKWARD, CHECKPOINT, COMPILING, FORWARD, LOADING, OPTIMIZER
+from vitalsd.registry import progress, ranks
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    Args = tuple[Any, ...]
+    Kwargs = dict[str, Any]
+
+RATE_SECONDS = 1.0
+
+_backwards = names.STEP_BACKWARDS.counter()
+_forward_seconds = names.STEP_FORWARD_SECONDS.timer()
+_elapsed_seconds = names.STEP_ELAPSED_SECONDS.counter()
+_flops = names.STEP_FLOPS.counter()
+_batches = names.DATALOADER_BATCHES.counter()
+_batches_since_step = names.DATALOADER_BATCHES_SINCE_STEP.gauge()
+_wait_seconds = names.DATALOADER_WAIT_SECONDS.timer()
+_flops_per_step = 0.0
+
+
+def declare_flops(per_step: float | str) -> None:
+    global _flops_per_step
+    if not 0 < float(per_step) < float("inf"):
+        raise ValueError(f"flops_per_step must be a positive number, not {per_step!r}")
+    _flops_per_step = float(per_step)
+
+
+class _Loop:
+    def __init__(self) -> None:
+        self.thread = get_ident()  # the one that trains: only its waits hold the rank up
+        self.inside: list[str] = []  # the phases of the wrapped calls in progress
+        self.between = FORWARD  # the phase outside them
+        self.compiling: tuple[str, float] | None = None
+        self.updating = False
+        self.stepped: set[int] = set()  # the optimizers that have taken part in this step
+        self.forward_from: float | None = None  # None once the step's first backward has begun
+        self.backwards = 0  # since the last step
+        self.usual_backwards = 0
+        self.batches = 0  # since the last step
+        self.loader_seen = False
+        self.unbilled_seconds = 0.0  # spent starting or ending an epoch, and added to the next wait
+        self.active_at: float | None = None
+        self.rate_from: float | None = None
+        self.rate_steps = 0
+        self.rate_seconds = 0.0
+
+    def enter(self, phase: str) -> None:
+        self.inside.append(phase)
+        progress.infer_phase(phase)
+
+    def leave(self, phase: str) -> None:
+        if phase in self.inside:  # else we were forked inside it
+            self.inside.remove(phase)
+        progress.infer_phase(self.inside[-1] if self.inside else self.between)
+
+    def advance(self, now: float) -> None:
+        if self.active_at is not None and now > self.active_at:
+            _elapsed_seconds.inc(now - self.active_at)
+        self.active_at = now
+
+
+_loop = _Loop()
+
+
+def after_fork() -> None:
+    global _loop
+    _loop = _Loop()
+
+
+def _end_step(now: float) -> None:
+    loop = _loop
+    loop.advance(now)
+    if loop.batches:
+        loop.batches = 0
+        _batches_since_step.set(0)
+    if _flops_per_step:
+        _count_flops(loop, now)
+    sampling.after_step(now)
+
+
+def _count_flops(loop: _Loop, now: float) -> None:
+    _flops.inc(_flops_per_step)
+    if loop.rate_from is None:
+        loop.rate_from = now
+        return
+    loop.rate_steps += 1
+    seconds = now - loop.rate_from
+    if seconds > loop.rate_seconds:  # so the first window shows as it grows, and later ones whole
+        names.STEP_FLOPS_PER_SECOND.gauge().set(_flops_per_step * loop.rate_steps / seconds)
+    if seconds > RATE_SECONDS:
+        loop.rate_from, loop.rate_steps, loop.rate_seconds = now, 0, RATE_SECONDS
+
+
+def after_own_step(counted: bool) -> None:
+    """The program has called `vitalsd.step()`."""
+    if not _loop.stepped:
+        _loop.forward_from = perf_counter()
+    if counted:
+        _end_step(perf_counter())
+
+
+def enter_backward(args: Args, kwargs: Kwargs) -> _Loop | None:
+    loop = _loop
+    # Not torch.autograd.grad, nor the pass within a pass that activation checkpointing makes.
+    if not kwargs.get("accumulate_grad", True) or BACKWARD in loop.inside:
+        return None
+    if COMPILING in loop.inside:
+        return None
+    loop.thread = get_ident()
+    if loop.forward_from is not None:
+        _forward_seconds.observe(perf_counter() - loop.forward_from)
+        loop.forward_from = None
+    loop.backwards += 1
+    _backwards.inc()
+    loop.enter(BACKWARD)
+    return loop
+
+
+def leave_backward(loop: _Loop, succeeded: bool) -> None:
+    # Under gradient accumulation another forward pass follows, as often as it did last time.
+    loop.between = OPTIMIZER if loop.backwards == loop.usual_backwards else FORWARD
+    loop.leave(BACKWARD)
+    sampling.when_due(perf_counter())
+
+
+def new_optimizer(optimizer: object) -> None:
+    """One that is made during training takes over, as in a second stage or the next trial."""
+    if id(optimizer) not in _loop.stepped:
+        _loop.stepped.clear()
+
+
+def enter_optimizer(args: Args, kwargs: Kwargs) -> tuple[Any, bool] | None:
+    if _loop.updating:  # a subclass or a wrapper is calling on, or GradScaler allows the update
+        gradients.note_update(args[0])
+        return None
+    closure = args[1] if len(args) > 1 else kwargs.get("closure")
+    return _enter_update(args[0], scaled=False, runs_model=closure is not None)
+
+
+def enter_scaler(args: Args, kwargs: Kwargs) -> tuple[Any, bool] | None:
+    if _loop.updating or not args[0].is_enabled():
+        return None
+    gradients.expect_update()
+    return _enter_update(args[1] if len(args) > 1 else kwargs["optimizer"], True, False)
+
+
+def _enter_update(optimizer: object, scaled: bool, runs_model: bool) -> tuple[Any, bool]:
+    loop = _loop
+    loop.updating = True
+    if not loop.inside:
+        loop.between = FORWARD if runs_model else OPTIMIZER
+        progress.infer_phase(loop.between)
+    return optimizer, scaled
+
+
+def leave_optimizer(entered: tuple[Any, bool], succeeded: bool) -> None:
+    """A step is counted at its first optimizer. The next begins when any of them steps again."""
+    loop, (optimizer, scaled) = _loop, entered
+    loop.updating = False
+    if succeeded:
+        now = perf_counter()
+        begins = not loop.stepped or id(optimizer) in loop.stepped
+        if begins:
+            loop.stepped.clear()
+            if progress.infer_step(now):
+                _end_step(now)
+        loop.stepped.add(id(optimizer))
+        gradients.HOOK.run(gradients.after_update, optimizer, scaled, begins, now)
+        if begins or loop.forward_from is not None:
+            loop.forward_from = perf_counter()
+        if loop.backwards:
+            loop.usual_backwards, loop.backwards = loop.backwards, 0
+    loop.between = FORWARD
+    if not loop.inside:
+        progress.infer_phase(FORWARD)
+
+
+def enter_loader(args: Args, kwargs: Kwargs) -> float | None:
+    """When the wait began; 0 in a thread that fetches ahead, as nobody waits for that."""
+    loop = _loop
+    if not loop.loader_seen:
+        if ranks.never_leads():  # a loader within a worker's dataset
+            return None
+        loop.loader_seen = True
+        names.DATALOADER_ENABLED.text().set("True")
+    if get_ident() != loop.thread:
+        return 0.0
+    if LOADING in loop.inside:
+        return None
+    loop.enter(LOADING)
+    now = perf_counter()
+    if loop.active_at is None:
+        loop.active_at = now
+    return now
+
+
+def leave_loader_start(since: float, succeeded: bool) -> None:
+    leave_loader(since, False)
+
+
+def leave_loader(since: float, gave_batch: bool) -> None:
+    loop, now = _loop, perf_counter()
+    if gave_batch:
+        _batches.inc()
+        loop.batches += 1
+        _batches_since_step.set(loop.batches)
+    if since:
+        loop.unbilled_seconds += now - since
+        if gave_batch:
+            _wait_seconds.observe(loop.unbilled_seconds)
+            loop.unbilled_seconds = 0.0
+            loop.advance(now)
+        loop.between = FORWARD
+        loop.leave(LOADING)
+        sampling.when_due(now)
+
+
+def _enter_pause(phase: str) -> tuple[str, float] | None:
+    if phase in _loop.inside or ranks.never_leads():
+        return None
+    _loop.enter(phase)
+    return phase, perf_counter()
+
+
+def enter_checkpoint(args: Args, kwargs: Kwargs) -> tuple[str, float] | None:
+    # Training goes on beside a checkpoint that another thread writes.
+    return _enter_pause(CHECKPOINT) if get_ident() == _loop.thread else None
+
+
+def start_compiling() -> None:
+    _loop.compiling = _loop.compiling or _enter_pause(COMPILING)
+
+
+def end_compiling() -> None:
+    entered, _loop.compiling = _loop.compiling, None
+    if entered:
+        leave_pause(entered, True)
+
+
+def leave_pause(entered: tuple[str, float], succeeded: bool) -> None:
+    phase, since = entered
+    names.STEP_PAUSED_SECONDS.counter().labels(phase=phase).inc(perf_counter() - since)
+    _loop.leave(phase)
+
+
+def declare_flops_from_environment() -> None:
+    if declared := os.environ.get(names.FLOPS_VARIABLE):
+        declare_flops(declared)

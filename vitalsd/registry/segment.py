@@ -169,6 +169,10 @@ class Segment:
         """Say how the whole workload ended, whatever its processes said of themselves."""
         self._header[layout.OUTCOME] = outcome
 
+    def is_shared(self) -> bool:
+        """Whether all that has been recorded is where a daemon can read it."""
+        return self._file is not None and not self._header[layout.DROPS["no_space"]]
+
     def leads(self) -> bool:
         return bool(self._header[layout.LEAD])
 

@@ -3,10 +3,9 @@
 import logging
 import math
 import os
-import secrets
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,8 +17,9 @@ from vitalsd.cli.options import fail, with_settings
 from vitalsd.cli.running import environment, job, report
 from vitalsd.cli.running.summary import summarise
 from vitalsd.cli.running.watching import Watch
+from vitalsd.cli.runs import start_run
 from vitalsd.node.settings import Settings
-from vitalsd.registry import gate, identity, lines, ranks, segment
+from vitalsd.registry import gate, lines, ranks, segment
 
 OPTIONS = {"context_settings": {"allow_interspersed_args": False}}
 SAMPLE_SECONDS = 0.5
@@ -83,12 +83,7 @@ def run(
         with _starting(command):
             job.become(command)
 
-    name, token = identity.tidy(environment.workload_name(name, command)), secrets.token_hex(16)
-    os.environ.update({identity.WORKLOAD_VARIABLE: name, gate.RUN_VARIABLE: token})
-    if settings.dir:
-        os.environ["VITALSD_DIR"] = str(settings.dir)
-        with suppress(OSError):  # the registry says what is wrong with it
-            settings.dir.mkdir(parents=True, exist_ok=True)
+    this_run = start_run(environment.workload_name(name, command), settings)
     # The reader would tell of every file of other users' that it skips.
     logging.getLogger("vitalsd.sources.workloads").setLevel(logging.ERROR)
 
@@ -99,7 +94,7 @@ def run(
             stacks = Path(cleanup.enter_context(folder))
         with _starting(command):
             running = job.Job(command, environment.job_environment(stacks, flops_per_step))
-        watch = Watch(name, token, stacks)
+        watch = Watch(this_run, stacks)
         with _surviving("record the run"):
             ranks.supervising = True
             segment.current()  # the workload is `running` for as long as we are
@@ -110,7 +105,7 @@ def run(
             watch.conclude(ending)
 
     with _surviving("finish the summary"):
-        result = summarise(name, watch.workload, ending)
+        result = summarise(this_run.name, watch.workload, ending)
         if as_json:
             lines.write(sys.stderr, report.as_json(result))
         else:

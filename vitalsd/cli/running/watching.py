@@ -1,38 +1,36 @@
 """Watches the job through its segments, and records how it ended."""
 
 import math
-import os
 import time
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
 
 from vitalsd.cli.running.job import Ending
+from vitalsd.cli.runs import Run
 from vitalsd.instrument import names
 from vitalsd.model.workloads import State, Workload
 from vitalsd.registry import directory, layout, segment
 from vitalsd.sources.workloads import WorkloadSource
-from vitalsd.sources.workloads.source import workload_id
 
 
 class Watch:
     """One run. `stacks` is the folder to give `collect_stacks`."""
 
-    def __init__(self, name: str, run: str, stacks: Path | None) -> None:
+    def __init__(self, run: Run, stacks: Path | None) -> None:
         self.stacks = stacks
         self.workload: Workload | None = None
-        self._id = workload_id(os.geteuid(), name, run)
         self._run = run
 
     @cached_property
     def _source(self) -> WorkloadSource:
         """Made at the first sample, so that a failure to make it is a failure to sample."""
         folders = [Path(directory.for_writing())]
-        return WorkloadSource(folders, Counter(), retain=math.inf, only_run=self._run)
+        return WorkloadSource(folders, Counter(), retain=math.inf, only_run=self._run.token)
 
     def sample(self) -> None:
         workloads = self._source.sample(time.time()).data
-        self.workload = next((w for w in workloads if w.id == self._id), None)
+        self.workload = next((w for w in workloads if w.id == self._run.workload_id), None)
 
     def conclude(self, ending: Ending) -> None:
         """Record the ending, for the daemon and for a last sample of our own."""

@@ -41,9 +41,8 @@ class _Sample:
 
 class _State:
     def __init__(self) -> None:
-        self.steps = 0
-        self.due_step = 0
-        self.due_at = 0.0
+        self.seen_step = 0
+        self.sampled_at = 0.0
         self.sample: _Sample | None = None
         self.skipped: Any = False  # by the GradScaler call in progress: a bool, or a tensor
         self.flags: dict[int, list[Any]] = {}  # each fused optimizer's, not yet read
@@ -51,11 +50,14 @@ class _State:
 
 
 _state = _State()
+# Without GradScaler, `after_update` need not be called until one of these is reached.
+due_step = 0
+due_at = 0.0
 
 
 def after_fork() -> None:
-    global _state
-    _state = _State()
+    global _state, due_step, due_at
+    _state, due_step, due_at = _State(), 0, 0.0
 
 
 def expect_update() -> None:
@@ -68,15 +70,18 @@ def note_update(optimizer: object) -> None:
         _state.skipped = vars(optimizer).get("found_inf", False)
 
 
-def after_update(optimizer: Any, scaled: bool, begins_step: bool, now: float) -> None:
+def after_update(optimizer: Any, scaled: bool, step: int, now: float) -> None:
+    """A sample stays due until its step is over, so that every optimizer adds to it."""
+    global due_step, due_at
     state = _state
     readback.collect()
-    if begins_step:
-        state.steps += 1
-        state.sample = None
-        if (state.steps >= state.due_step or now >= state.due_at) and _may_sample():
-            state.sample = _Sample()
-            state.due_step, state.due_at = state.steps + 1 + state.steps // 10, now + SAMPLE_SECONDS
+    if step != state.seen_step:
+        state.seen_step = step
+        if state.sample:
+            state.sample = None
+            due_step, due_at = step + step // 10, state.sampled_at + SAMPLE_SECONDS
+        if (step >= due_step or now >= due_at) and _may_sample():
+            state.sample, state.sampled_at = _Sample(), now
     skipped, state.skipped = state.skipped, False
     if scaled:
         _follow_scaler(id(optimizer), skipped)

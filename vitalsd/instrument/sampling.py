@@ -17,40 +17,25 @@ LONGEST_SETTINGS_SECONDS = 300.0
 _MEMORY, _CUDA, _SETTINGS = Hook("memory"), Hook("cuda"), Hook("settings")
 _STATUS_FIELDS = {b"\nVmRSS:": names.PROCESS_RSS_BYTES, b"\nVmHWM:": names.PROCESS_PEAK_RSS_BYTES}
 
-
-class _Schedule:
-    def __init__(self) -> None:
-        self.stepped = False
-        self.due_at = 0.0
-        self.settings_due_at = 0.0
-        self.settings_seconds = 1.0
-
-
-_schedule = _Schedule()
+due_at = 0.0  # the hooks compare this themselves, as a call would cost them more
+_settings_due_at = 0.0
+_settings_seconds = 1.0
 
 
 def after_fork() -> None:
-    global _schedule
-    _schedule = _Schedule()
-
-
-def after_step(now: float) -> None:
-    if not _schedule.stepped:  # by now the program has chosen its settings and its GPUs
-        _schedule.stepped = True
-        everything()
-    when_due(now)
+    global due_at, _settings_due_at
+    due_at = _settings_due_at = 0.0
 
 
 def everything() -> None:
-    _schedule.due_at = _schedule.settings_due_at = 0.0
-    when_due(perf_counter())
+    global _settings_due_at
+    _settings_due_at = 0.0
+    sample(perf_counter())
 
 
-def when_due(now: float) -> None:
-    schedule = _schedule
-    if now < schedule.due_at:
-        return
-    schedule.due_at = now + SAMPLE_SECONDS
+def sample(now: float) -> None:
+    global due_at, _settings_due_at, _settings_seconds
+    due_at = now + SAMPLE_SECONDS
     _MEMORY.run(_record_process)
     stacks.HOOK.run(stacks.offer)
     torch = sys.modules.get("torch")
@@ -58,9 +43,9 @@ def when_due(now: float) -> None:
         return
     _CUDA.run(cuda.record, torch)
     gradients.HOOK.run(readback.collect)
-    if now >= schedule.settings_due_at:
-        schedule.settings_seconds = min(2 * schedule.settings_seconds, LONGEST_SETTINGS_SECONDS)
-        schedule.settings_due_at = now + schedule.settings_seconds
+    if now >= _settings_due_at:
+        _settings_seconds = min(2 * _settings_seconds, LONGEST_SETTINGS_SECONDS)
+        _settings_due_at = now + _settings_seconds
         _SETTINGS.run(settings.record, torch)
 
 

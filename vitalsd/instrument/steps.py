@@ -46,6 +46,8 @@ class _Loop:
         self.between = FORWARD  # the phase outside them
         self.compiling: tuple[str, float] | None = None
         self.updating = False
+        self.has_stepped = False
+        self.rounds = 0  # of the optimizers, which are the steps unless the program counts those
         self.stepped: set[int] = set()  # the optimizers that have taken part in this step
         self.forward_from: float | None = None  # None once the step's first backward has begun
         self.backwards = 0  # since the last step
@@ -84,12 +86,16 @@ def after_fork() -> None:
 def _end_step(now: float) -> None:
     loop = _loop
     loop.advance(now)
-    if loop.batches:
-        loop.batches = 0
+    if loop.batches > 1:
         _batches_since_step.set(0)
+    loop.batches = 0
     if _flops_per_step:
         _count_flops(loop, now)
-    sampling.after_step(now)
+    if not loop.has_stepped:  # by now the program has chosen its settings and its GPUs
+        loop.has_stepped = True
+        sampling.everything()
+    elif now >= sampling.due_at:
+        sampling.sample(now)
 
 
 def _count_flops(loop: _Loop, now: float) -> None:
@@ -134,7 +140,8 @@ def leave_backward(loop: _Loop, succeeded: bool) -> None:
     # Under gradient accumulation another forward pass follows, as often as it did last time.
     loop.between = OPTIMIZER if loop.backwards == loop.usual_backwards else FORWARD
     loop.leave(BACKWARD)
-    sampling.when_due(perf_counter())
+    if loop.backwards > 1 and (now := perf_counter()) >= sampling.due_at:  # it may never step
+        sampling.sample(now)
 
 
 def new_optimizer(optimizer: object) -> None:
@@ -161,9 +168,10 @@ def enter_scaler(args: Args, kwargs: Kwargs) -> tuple[Any, bool] | None:
 def _enter_update(optimizer: object, scaled: bool, runs_model: bool) -> tuple[Any, bool]:
     loop = _loop
     loop.updating = True
-    if not loop.inside:
-        loop.between = FORWARD if runs_model else OPTIMIZER
-        progress.infer_phase(loop.between)
+    phase = FORWARD if runs_model else OPTIMIZER
+    if phase != loop.between and not loop.inside:
+        loop.between = phase
+        progress.infer_phase(phase)
     return optimizer, scaled
 
 
@@ -176,12 +184,14 @@ def leave_optimizer(entered: tuple[Any, bool], succeeded: bool) -> None:
         begins = not loop.stepped or id(optimizer) in loop.stepped
         if begins:
             loop.stepped.clear()
+            loop.rounds += 1
             if progress.infer_step(now):
                 _end_step(now)
         loop.stepped.add(id(optimizer))
-        gradients.HOOK.run(gradients.after_update, optimizer, scaled, begins, now)
+        if scaled or loop.rounds >= gradients.due_step or now >= gradients.due_at:
+            gradients.HOOK.run(gradients.after_update, optimizer, scaled, loop.rounds, now)
         if begins or loop.forward_from is not None:
-            loop.forward_from = perf_counter()
+            loop.forward_from = now
         if loop.backwards:
             loop.usual_backwards, loop.backwards = loop.backwards, 0
     loop.between = FORWARD
@@ -197,6 +207,7 @@ def enter_loader(args: Args, kwargs: Kwargs) -> float | None:
             return None
         loop.loader_seen = True
         names.DATALOADER_ENABLED.text().set("True")
+        _batches_since_step.set(0)
     if get_ident() != loop.thread:
         return 0.0
     if LOADING in loop.inside:
@@ -217,16 +228,19 @@ def leave_loader(since: float, gave_batch: bool) -> None:
     if gave_batch:
         _batches.inc()
         loop.batches += 1
-        _batches_since_step.set(loop.batches)
+        if loop.batches > 1:
+            _batches_since_step.set(loop.batches)
     if since:
         loop.unbilled_seconds += now - since
         if gave_batch:
             _wait_seconds.observe(loop.unbilled_seconds)
             loop.unbilled_seconds = 0.0
-            loop.advance(now)
+            if loop.batches > 1:  # else the step will
+                loop.advance(now)
         loop.between = FORWARD
         loop.leave(LOADING)
-        sampling.when_due(now)
+        if now >= sampling.due_at:
+            sampling.sample(now)
 
 
 def _enter_pause(phase: str) -> tuple[str, float] | None:

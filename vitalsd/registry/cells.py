@@ -49,12 +49,14 @@ class NumberCell(Cell):
 
 
 class TextCell(Cell):
-    __slots__ = ("_text", "_writes")
+    __slots__ = ("_newest", "_swaps", "_text", "_writes")
 
     def __init__(self, descriptor: bytes) -> None:
         super().__init__(descriptor)
         self._text = b""
         self._writes = 0
+        self._newest: tuple[int, memoryview, int] | None = None  # version, place and start
+        self._swaps: dict[str, tuple[bytes, memoryview, bytes]] = {}
 
     def value(self) -> str:
         return self._text.decode(errors="ignore")  # the limit may have cut a character
@@ -69,15 +71,32 @@ class TextCell(Cell):
             place = segment.current().place(self.descriptor, bytes(size))
             if place is None:
                 return
-            half = layout.text_half(next(_text_versions), text)
+            version = next(_text_versions)
+            half = layout.text_half(version, text)
             start = writes % 2 * size // 2
             span = slice(start, start + len(half))
             # Indivisible.
             if self._writes == writes:
                 self._text, self._writes, place[span] = text, writes + 1, half
+                self._newest, self._swaps = (version, place, start), {}
                 break
         if len(whole) > len(text):
             segment.current().count_drop("text_limit")
+
+    def swap(self, text: str) -> None:
+        """Overwrite the newest half under its own version, with one of a few short texts.
+
+        The bytes are prepared once, which makes this cheap enough for several calls a step.
+        """
+        swaps = self._swaps
+        if text not in swaps:
+            if self._newest is None:
+                return
+            version, place, start = self._newest
+            half = layout.text_half(version, text.encode())
+            swaps[text] = text.encode(), place[start : start + len(half)], half
+        self._text, span, half = swaps[text]
+        span[:] = half
 
 
 # Keyed by the vital's name, whether it prints, and the series' descriptor.

@@ -19,7 +19,8 @@ value... Every later one is a series, with the fields kind, vital, attribute, bu
     text              two equal halves, written in turn so that one is whole even if the writer is
                       killed mid-copy. A half is uint64 version, uint32 bytes, uint32 CRC-32, UTF-8.
                       Text that outgrows its record gets a larger one with the same descriptor; the
-                      highest version among all intact halves is the value.
+                      highest version among all intact halves is the value. A writer may also
+                      overwrite the newest half in place, keeping its version.
 
 Numbers need no such care: each is one aligned store. A reader ignores identity fields and kinds
 that it does not know, so adding one needs no new version.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from time import perf_counter
 
-from vitalsd.registry import segment
+from vitalsd.registry import cells, segment
 from vitalsd.registry.gate import KEY, OFF, lookup
 from vitalsd.registry.vitals import quiet_vital
 
@@ -18,6 +18,7 @@ _phase = quiet_vital("Step").attr("phase")
 _last_step: float | None = None
 _entered: list[Phase] = []
 _inferred_phase = ""
+_phase_cell: cells.TextCell | None = None
 _inferred_steps = 0
 _program_counts = False
 after_step: list[Callable[[bool], object]] = []  # each is told whether `step()` counted anew
@@ -88,11 +89,15 @@ def _show_newest() -> None:
 
 def infer_phase(name: str) -> None:
     """What the hooks see the rank doing. A phase that the program has entered goes before it."""
-    global _inferred_phase
-    if name != _inferred_phase:
-        _inferred_phase = name
-        if not _entered:
-            _phase.set(name)
+    global _inferred_phase, _phase_cell
+    _inferred_phase = name
+    if _entered:
+        return
+    if _phase_cell:
+        _phase_cell.swap(name)
+    else:
+        cell = cells.OPEN.get(_phase.set(name)._cell_key())
+        _phase_cell = cell if isinstance(cell, cells.TextCell) else None
 
 
 def phase(name: str) -> Phase:
@@ -101,6 +106,6 @@ def phase(name: str) -> Phase:
 
 
 def after_fork() -> None:
-    global _last_step, _inferred_phase, _inferred_steps
-    _last_step, _inferred_phase, _inferred_steps = None, "", 0
+    global _last_step, _inferred_phase, _phase_cell, _inferred_steps
+    _last_step, _inferred_phase, _phase_cell, _inferred_steps = None, "", None, 0
     _entered.clear()

@@ -212,7 +212,8 @@ class SegmentReader:
         for series, spans in self._texts.items():
             for span in spans:
                 for text in layout.intact_texts(data, *span):
-                    self._newest[series] = max(text, self._newest.get(series, text))
+                    if text[0] >= self._newest.get(series, text)[0]:
+                        self._newest[series] = text
         return {series: text.decode(errors="ignore") for series, (_, text) in self._newest.items()}
 
     def _process(self, header: tuple[int, ...], alive: bool) -> Process:

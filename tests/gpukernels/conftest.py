@@ -22,7 +22,7 @@ def pytest_generate_tests(metafunc):
             metafunc.parametrize(fixture, kinds, indirect=True)
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     def belongs_here(item):
         if not item.path.is_relative_to(Path(__file__).parent):
             return True
@@ -31,6 +31,7 @@ def pytest_collection_modifyitems(items):
         uses_cuda = {"place", "device", "stand_in"}.intersection(item.fixturenames)
         return uses_cuda and not item.get_closest_marker("gpu")
 
+    config.hook.pytest_deselected(items=[item for item in items if not belongs_here(item)])
     items[:] = filter(belongs_here, items)
 
 

@@ -252,7 +252,10 @@ int cudaStreamCreateWithPriority(void** stream, unsigned flags, int) {
 }
 int cudaStreamDestroy(void* stream) { return free(stream), kSuccess; }
 int cudaStreamIsCapturing(void*, int* status) { return *status = setting("capturing"), kSuccess; }
-int cuThreadExchangeStreamCaptureMode(int* mode) { return std::swap(*mode, capture_mode), kSuccess; }
+
+int cuThreadExchangeStreamCaptureMode(int* mode) {
+  return std::swap(*mode, capture_mode), kSuccess;
+}
 
 int cudaStreamWaitEvent(void* stream, Event*, unsigned) {
   return enter(__func__, named("stream", (long long)stream));

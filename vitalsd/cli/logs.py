@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TextIO
@@ -17,7 +18,7 @@ MAX_VALUES = 100_000
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # syslog writes a tab as #011.
 _TABS = re.compile(r"\t\t|#011#011")
-_NAME = r"(?P<vital>[^.]+)\.(?P<attr>.+?)(?:\{(?P<labels>\w+=.*)\})?"
+_NAME = re.compile(r"(?P<vital>[^.]+)\.(?P<attr>.{1,200}?)(?:\{(?P<labels>\w+=.*)\})?")
 _SPACED = re.compile(r"([^\s{]+\{\w+=[^}]*\}|\S+)(?:\s(.*))?")
 _LABEL_START = re.compile(r",(?=[A-Za-z_]\w*=)")
 _GLOBAL_RANK = re.compile(r"\[rank ?(\d{1,9})\]|\[\d+,(\d{1,9})\]<std")  # PyTorch's, Open MPI's
@@ -66,8 +67,8 @@ def _parse(text: str, more_labels: dict[str, str]) -> tuple[Series, str]:
     parts = _TABS.split(text, maxsplit=1)
     if len(parts) == 1 and (spaced := _SPACED.fullmatch(text.strip())):
         parts = [spaced[1], spaced[2] or ""]
-    found = re.fullmatch(_NAME, parts[0].strip())
-    if not found or len(parts[0]) > MAX_LINE_CHARS // 8:
+    found = _NAME.fullmatch(parts[0].strip())
+    if not found:
         raise ValueError(text)
     # PyTorch allowed spaces in names, and we do not.
     vital, attr = ("_".join(found[part].split()) for part in ("vital", "attr"))
@@ -79,17 +80,27 @@ def _parse(text: str, more_labels: dict[str, str]) -> tuple[Series, str]:
     return Series(vital, attr, Kind.TEXT, tuple(sorted(labels.items()))), parts[1].strip()
 
 
-def read_log(file: TextIO) -> Log:
-    log, number = Log(), 1
+def _line_ends(file: TextIO) -> Iterator[str]:
+    """Of an overlong line, only the end: a program prints its vitals last."""
+    line = ""
     for piece in iter(partial(file.readline, MAX_LINE_CHARS), ""):
-        if MARK in piece:
+        line = (line + piece)[-MAX_LINE_CHARS:]
+        if line.endswith("\n"):
+            yield line
+            line = ""
+    yield line
+
+
+def read_log(file: TextIO) -> Log:
+    log = Log()
+    for number, line in enumerate(_line_ends(file), start=1):
+        if MARK in line:
             # Ranks that share an output may leave several on one line.
-            prefix, *marked = _COLOUR.sub("", piece).split(MARK)
+            prefix, *marked = _COLOUR.sub("", line).split(MARK)
             rank, labels = _origin(prefix)
             for text in marked:
                 try:
                     log.add(rank, *_parse(text, labels), number)
                 except ValueError:
                     log.skip(f"not of the form `{MARK} Vital.attribute value`", number)
-        number += piece.endswith("\n")
     return log

@@ -93,6 +93,7 @@ def _end_child(error: BaseException | None) -> None:
     if isinstance(error, KeyboardInterrupt):
         error = None
     _record(error)
+    stacks.HOOK.run(stacks.withdraw)
     if error is None:
         segment.current().end(layout.FINISHED)
 

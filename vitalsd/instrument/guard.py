@@ -38,10 +38,11 @@ def _from_signal_handler(error: Exception) -> bool:
 class Hook:
     """One signal that we record. Its first failure switches it off, and no other."""
 
-    __slots__ = ("name", "on")
+    __slots__ = ("name", "on", "recover")
 
-    def __init__(self, name: str) -> None:
-        self.name, self.on = name, True
+    def __init__(self, name: str, recover: Callable[[], object] = lambda: None) -> None:
+        """`recover` is called when the program's own exception cuts the hook short."""
+        self.name, self.on, self.recover = name, True, recover
 
     def run(self, function: Callable[..., Any], *args: Any) -> Any:
         """The function's result, or None if it fails or the hook is off."""
@@ -52,11 +53,15 @@ class Hook:
             return function(*args)
         except Exception as error:
             if _from_signal_handler(error):
+                self.recover()
                 raise
             self.on = False
             reason = f"{type(error).__name__}: {first_line(error)}"
             names.HOOKS_OFF.text().labels(hook=self.name).set(reason)
             return None
+        except BaseException:
+            self.recover()
+            raise
         finally:
             _set_eval_frame(compiler)
 

@@ -158,5 +158,5 @@ def install() -> None:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_after_fork)
     for module, name, patch in _PATCHES:
-        hook = Hook(name)
+        hook = Hook(name, steps.forget_calls)
         when_imported(module, partial(hook.run, patch, hook))

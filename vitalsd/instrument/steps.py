@@ -43,7 +43,7 @@ class _Loop:
     def __init__(self) -> None:
         self.thread = get_ident()  # the one that trains: only its waits hold the rank up
         self.inside: list[str] = []  # the phases of the wrapped calls in progress
-        self.between = FORWARD  # the phase outside them
+        self.between = ""  # the phase outside them, once there is a loop
         self.compiling: tuple[str, float] | None = None
         self.updating = False
         self.has_stepped = False
@@ -81,6 +81,12 @@ _loop = _Loop()
 def after_fork() -> None:
     global _loop
     _loop = _Loop()
+
+
+def forget_calls() -> None:
+    """After Ctrl-C within a hook, which a notebook survives, a call may never be seen to end."""
+    _loop.inside.clear()
+    _loop.updating = False
 
 
 def _end_step(now: float) -> None:

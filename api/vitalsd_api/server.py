@@ -10,6 +10,7 @@ import uvicorn
 from vitalsd import __version__
 from vitalsd.node.node import Node
 from vitalsd.node.settings import Settings, StartError
+from vitalsd_api import systemd
 from vitalsd_api.app import create_app
 
 log = logging.getLogger(__name__)
@@ -49,6 +50,6 @@ def run(settings: Settings) -> None:
         host, port = listener.getsockname()[:2]
         host = f"[{host}]" if ":" in host else host
         log.info("vitalsd %s is listening on http://%s:%d", __version__, host, port)
-        with node:
+        with systemd.notifying(node), node:
             server.run([listener])
     log.info("vitalsd has stopped")

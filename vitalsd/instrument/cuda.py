@@ -50,7 +50,9 @@ def note_used() -> None:
 
 def _uuid(torch: Any, index: int) -> str:
     """As NVML spells it. PyTorch leaves the prefix out."""
-    return "GPU-" + str(torch.cuda.get_device_properties(index).uuid).removeprefix("GPU-")
+    properties = torch.cuda.get_device_properties(index)
+    uuid = str(properties.uuid).removeprefix("GPU-")
+    return f"MIG-{uuid}" if " MIG " in properties.name else f"GPU-{uuid}"
 
 
 def record(torch: Any) -> None:

@@ -77,6 +77,7 @@ def _dataloader(hook: Hook, torch: Any) -> None:
     module = torch.utils.data.dataloader
     _around(hook, module._BaseDataLoaderIter, "__next__", steps.enter_loader, steps.leave_loader)
     _around(hook, module.DataLoader, "__iter__", steps.enter_loader, steps.leave_loader_start)
+    _after(hook, module.DataLoader, "__init__", lambda _: steps.new_loader())
 
 
 def _saving(name: str, hook: Hook, module: Any) -> None:

@@ -1,6 +1,9 @@
 """Follows the training loop: its steps, backward passes, batches and phase.
 
 Each `enter_` function is the `before` of a wrapped PyTorch call, and the `leave_` one its `after`.
+They run with cold caches, where each further call costs about a microsecond, and so repeat a few
+lines that a shared function would otherwise hold. A phase may be missing from `inside` on the way
+out, as in a process that was forked within the call.
 """
 
 from __future__ import annotations
@@ -11,7 +14,8 @@ from time import perf_counter
 
 from vitalsd.instrument import gradients, names, sampling
 from vitalsd.instrument.names import BACKWARD, CHECKPOINT, COMPILING, FORWARD, LOADING, OPTIMIZER
-from vitalsd.registry import progress, ranks
+from vitalsd.registry import ranks
+from vitalsd.registry.progress import infer_phase, infer_step
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -59,15 +63,6 @@ class _Loop:
         self.rate_from: float | None = None
         self.rate_steps = 0
         self.rate_seconds = 0.0
-
-    def enter(self, phase: str) -> None:
-        self.inside.append(phase)
-        progress.infer_phase(phase)
-
-    def leave(self, phase: str) -> None:
-        if phase in self.inside:  # else we were forked inside it
-            self.inside.remove(phase)
-        progress.infer_phase(self.inside[-1] if self.inside else self.between)
 
     def advance(self, now: float) -> None:
         if self.active_at is not None and now > self.active_at:
@@ -138,14 +133,17 @@ def enter_backward(args: Args, kwargs: Kwargs) -> _Loop | None:
         loop.forward_from = None
     loop.backwards += 1
     _backwards.inc()
-    loop.enter(BACKWARD)
+    loop.inside.append(BACKWARD)
+    infer_phase(BACKWARD)
     return loop
 
 
 def leave_backward(loop: _Loop, succeeded: bool) -> None:
     # Under gradient accumulation another forward pass follows, as often as it did last time.
     loop.between = OPTIMIZER if loop.backwards == loop.usual_backwards else FORWARD
-    loop.leave(BACKWARD)
+    if BACKWARD in loop.inside:
+        loop.inside.remove(BACKWARD)
+    infer_phase(loop.inside[-1] if loop.inside else loop.between)
     if loop.backwards > 1 and (now := perf_counter()) >= sampling.due_at:  # it may never step
         sampling.sample(now)
 
@@ -157,28 +155,26 @@ def new_optimizer(optimizer: object) -> None:
 
 
 def enter_optimizer(args: Args, kwargs: Kwargs) -> tuple[Any, bool] | None:
-    if _loop.updating:  # a subclass or a wrapper is calling on, or GradScaler allows the update
+    loop = _loop
+    if loop.updating:  # a subclass or a wrapper is calling on, or GradScaler allows the update
         gradients.note_update(args[0])
         return None
+    loop.updating = True
     closure = args[1] if len(args) > 1 else kwargs.get("closure")
-    return _enter_update(args[0], scaled=False, runs_model=closure is not None)
+    phase = OPTIMIZER if closure is None else FORWARD
+    if phase != loop.between and not loop.inside:
+        loop.between = phase
+        infer_phase(phase)
+    return args[0], False
 
 
 def enter_scaler(args: Args, kwargs: Kwargs) -> tuple[Any, bool] | None:
     if _loop.updating or not args[0].is_enabled():
         return None
     gradients.expect_update()
-    return _enter_update(args[1] if len(args) > 1 else kwargs["optimizer"], True, False)
-
-
-def _enter_update(optimizer: object, scaled: bool, runs_model: bool) -> tuple[Any, bool]:
-    loop = _loop
-    loop.updating = True
-    phase = FORWARD if runs_model else OPTIMIZER
-    if phase != loop.between and not loop.inside:
-        loop.between = phase
-        progress.infer_phase(phase)
-    return optimizer, scaled
+    optimizer = args[1] if len(args) > 1 else kwargs["optimizer"]
+    enter_optimizer((optimizer,), {})
+    return optimizer, True
 
 
 def leave_optimizer(entered: tuple[Any, bool], succeeded: bool) -> None:
@@ -191,7 +187,7 @@ def leave_optimizer(entered: tuple[Any, bool], succeeded: bool) -> None:
         if begins:
             loop.stepped.clear()
             loop.rounds += 1
-            if progress.infer_step(now):
+            if infer_step(now):
                 _end_step(now)
         loop.stepped.add(id(optimizer))
         if scaled or loop.rounds >= gradients.due_step or now >= gradients.due_at:
@@ -202,23 +198,31 @@ def leave_optimizer(entered: tuple[Any, bool], succeeded: bool) -> None:
             loop.usual_backwards, loop.backwards = loop.backwards, 0
     loop.between = FORWARD
     if not loop.inside:
-        progress.infer_phase(FORWARD)
+        infer_phase(FORWARD)
+
+
+def new_loader() -> bool:
+    """Whether it is the rank's, and not one within a worker's dataset."""
+    if ranks.never_leads():
+        return False
+    names.DATALOADER_ENABLED.text().set("True")
+    return True
 
 
 def enter_loader(args: Args, kwargs: Kwargs) -> float | None:
     """When the wait began; 0 in a thread that fetches ahead, as nobody waits for that."""
     loop = _loop
     if not loop.loader_seen:
-        if ranks.never_leads():  # a loader within a worker's dataset
+        if not new_loader():
             return None
         loop.loader_seen = True
-        names.DATALOADER_ENABLED.text().set("True")
         _batches_since_step.set(0)
     if get_ident() != loop.thread:
         return 0.0
     if LOADING in loop.inside:
         return None
-    loop.enter(LOADING)
+    loop.inside.append(LOADING)
+    infer_phase(LOADING)
     now = perf_counter()
     if loop.active_at is None:
         loop.active_at = now
@@ -244,7 +248,9 @@ def leave_loader(since: float, gave_batch: bool) -> None:
             if loop.batches > 1:  # else the step will
                 loop.advance(now)
         loop.between = FORWARD
-        loop.leave(LOADING)
+        if LOADING in loop.inside:
+            loop.inside.remove(LOADING)
+        infer_phase(loop.inside[-1] if loop.inside else loop.between)
         if now >= sampling.due_at:
             sampling.sample(now)
 
@@ -252,7 +258,8 @@ def leave_loader(since: float, gave_batch: bool) -> None:
 def _enter_pause(phase: str) -> tuple[str, float] | None:
     if phase in _loop.inside or ranks.never_leads():
         return None
-    _loop.enter(phase)
+    _loop.inside.append(phase)
+    infer_phase(phase)
     return phase, perf_counter()
 
 
@@ -274,7 +281,9 @@ def end_compiling() -> None:
 def leave_pause(entered: tuple[str, float], succeeded: bool) -> None:
     phase, since = entered
     names.STEP_PAUSED_SECONDS.counter().labels(phase=phase).inc(perf_counter() - since)
-    _loop.leave(phase)
+    if phase in _loop.inside:
+        _loop.inside.remove(phase)
+    infer_phase(_loop.inside[-1] if _loop.inside else _loop.between)
 
 
 def declare_flops_from_environment() -> None:

@@ -23,7 +23,6 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import vitalsd
 from vitalsd.instrument import gradients, sampling, steps
-from vitalsd.registry import progress
 
 ROWS = torch.ones(2, 4)
 
@@ -206,7 +205,9 @@ def check_forward_seconds_and_waits_hold_what_was_slept():
 
 
 def check_evaluation_is_batches_without_steps():
-    list(DataLoader(range(7)))
+    loader = DataLoader(range(7))
+    assert read() == {"Dataloader.enabled": "True"}
+    list(loader)
     assert read()["Dataloader.batches_since_step"] == 7
     train(*trainable())
     assert read()["Dataloader.batches_since_step"] == 0
@@ -349,11 +350,11 @@ def check_an_exception_from_the_programs_signal_handler_is_not_swallowed():
 
 def check_steps_still_count_after_ctrl_c_within_a_hook():
     model, optimizer = trainable()
-    infer_phase = progress.infer_phase
-    progress.infer_phase = lambda _: signal.default_int_handler(signal.SIGINT, None)
+    infer_phase = steps.infer_phase
+    steps.infer_phase = lambda _: signal.default_int_handler(signal.SIGINT, None)
     with suppress(KeyboardInterrupt):
         optimizer.step()
-    progress.infer_phase = infer_phase
+    steps.infer_phase = infer_phase
     train(model, optimizer, 2)
     assert counts() == (2, 2)
 

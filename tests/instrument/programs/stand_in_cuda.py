@@ -53,7 +53,7 @@ def check_initialising_cuda_shows_at_once():
 
 
 def check_only_the_gpus_in_use_are_recorded_and_resets_lose_nothing():
-    devices = initialise(SimpleNamespace(uuid=UUID))
+    devices = initialise(SimpleNamespace(uuid=UUID, name="NVIDIA H100"))
     devices[1] = stats(allocated=100, peak=500, retries=3, ooms=1)
     sampling.everything()
     devices[1] = stats(allocated=200, peak=200, retries=1, ooms=1)
@@ -69,6 +69,12 @@ def check_only_the_gpus_in_use_are_recorded_and_resets_lose_nothing():
         f"CUDA.oom_errors{DEVICE}": 1,
     }
     assert read()["Torch.cudnn_version"] == 91000
+
+
+def check_a_mig_slice_has_its_own_prefix():
+    initialise(SimpleNamespace(uuid=UUID, name="NVIDIA H100 MIG 3g.40gb"))[1] = stats(peak=1)
+    sampling.everything()
+    assert read()["CUDA.devices"] == f"MIG-{UUID}"
 
 
 def check_a_pytorch_without_uuids_still_gives_memory():

@@ -7,7 +7,7 @@ from fastapi.middleware.gzip import GZipMiddleware
 
 from vitalsd import __version__
 from vitalsd.node.node import Node
-from vitalsd_api.routes import health, metrics, status, vitals, workloads
+from vitalsd_api.routes import devices, health, metrics, pause, status, vitals, workloads
 
 
 def create_app(node: Node | None) -> FastAPI:
@@ -22,7 +22,7 @@ def create_app(node: Node | None) -> FastAPI:
     )
     app.state.node = node
     app.add_middleware(GZipMiddleware, compresslevel=1)  # level 9 takes 20 times as long
-    for routes in (metrics, health, status, vitals, workloads):
+    for routes in (metrics, health, status, vitals, workloads, devices, pause):
         app.include_router(routes.router)
     return app
 

@@ -12,6 +12,7 @@ class SourceState(StrEnum):
     UP = "up"
     ABSENT = "absent"  # nothing to read on this machine, which is no failure
     DOWN = "down"
+    PAUSED = "paused"  # it has let go of the GPUs on request
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,9 @@ def kept_secret(path: Path) -> str:
         if not path.exists() or not path.stat().st_size:
             path.touch(mode=0o600)
             path.write_text(secrets.token_urlsafe(32) + "\n")
-        return path.read_text(encoding="utf-8-sig").strip()
+        secret = path.read_text(encoding="utf-8-sig").strip()
     except (OSError, ValueError) as error:
         raise StartError(f"cannot use {path}: {error}") from None
+    if not secret:
+        raise StartError(f"{path} holds only white space; remove it, and a new one is made")
+    return secret

@@ -10,6 +10,8 @@ from typing import Any
 from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
+from vitalsd.node.pause import MAX_PAUSE_SECONDS
+
 
 class StartError(Exception):
     """Why vitalsd cannot start, and what to do, in one line."""
@@ -44,6 +46,18 @@ class Settings(BaseSettings):
     probe_idle_gpus: bool = Field(
         False, description="Probe idle GPUs again after the first time, at start."
     )
+    kernel_log: Path = Field(Path("/dev/kmsg"), description="The log to follow for Xids.")
+    dcgm_names: bool = Field(False, description="Also export dcgm-exporter's default series.")
+    pause_for: float = Field(
+        1800.0, gt=0, le=MAX_PAUSE_SECONDS, description="Seconds after which a pause expires."
+    )
+    token_file: Path | None = Field(
+        None, description="The file with the bearer token, if not `token` in the state directory."
+    )
+
+    @property
+    def token_path(self) -> Path:
+        return self.token_file or self.state_dir / "token"
 
     @property
     def daemon_url(self) -> str:

@@ -40,8 +40,14 @@ class Metric:
 
     def render(self, samples: Iterable[tuple[Labels, float | None]]) -> str:
         """A value that is None was not measured, and is left out."""
+        return self.render_listed((label_list(labels), value) for labels, value in samples)
+
+    def render_listed(self, samples: Iterable[tuple[str, float | None]]) -> str:
+        """The same, for labels that many metrics share and `label_list` has written once."""
         lines = "".join(
-            f"{self.name}{{{label_list(labels)}}} {number(float(value))}\n"
+            f"{self.name}{{{labels}}} {number(float(value))}\n"
+            if labels
+            else f"{self.name} {number(float(value))}\n"
             for labels, value in samples
             if value is not None
         )

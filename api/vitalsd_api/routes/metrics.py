@@ -14,5 +14,5 @@ router = APIRouter()
 @router.get("/metrics", response_class=PlainTextResponse)
 def metrics(node: TheNode) -> PlainTextResponse:
     """Prometheus's text format."""
-    body = exposition.render(node.state, time.time())
+    body = exposition.render(node.state, time.time(), node.settings.dcgm_names)
     return PlainTextResponse(body, media_type="text/plain; version=0.0.4; charset=utf-8")

@@ -2,6 +2,7 @@
 
 import os
 import time
+from datetime import datetime
 
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
@@ -9,7 +10,7 @@ from pydantic import BaseModel, Field
 from vitalsd import __version__
 from vitalsd.model.sources import SourceState
 from vitalsd.sources.workloads.source import user_name
-from vitalsd_api.wire import TheNode
+from vitalsd_api.wire import TheNode, moment_if
 
 router = APIRouter()
 
@@ -24,6 +25,7 @@ class SourceItem(BaseModel):
 class Status(BaseModel):
     version: str
     owner: str = Field(description="The user that the daemon runs as.")
+    paused_until: datetime | None = Field(description="Null unless the node is paused.")
     sources: list[SourceItem]
     dropped: dict[str, int] = Field(description="As `vitalsd_dropped_total`, by reason.")
 
@@ -34,6 +36,7 @@ def status(node: TheNode) -> Status:
     return Status(
         version=__version__,
         owner=user_name(os.geteuid()),
+        paused_until=moment_if(state.paused_until),
         sources=[
             SourceItem(name=s.name, state=s.state, detail=s.detail, age_seconds=s.age_seconds(now))
             for s in state.sources

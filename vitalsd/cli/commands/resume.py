@@ -1,0 +1,16 @@
+"""`vitalsd resume`."""
+
+import json
+
+import typer
+
+from vitalsd.cli import client
+from vitalsd.cli.options import AsJson, with_settings
+from vitalsd.node.settings import Settings
+
+
+@with_settings("url", "token_file", "state_dir")
+def resume(settings: Settings, as_json: AsJson = False) -> None:
+    """End a pause: the daemon takes the GPUs back."""
+    answer = client.post(settings, "/v1/resume")
+    typer.echo(json.dumps(answer) if as_json else "Resumed: the daemon watches the GPUs again.")

@@ -1,0 +1,1 @@
+"""Xids: reading them from a kernel log, and counting each fault once."""

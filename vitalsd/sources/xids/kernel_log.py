@@ -1,0 +1,109 @@
+"""The kernel log source: follows /dev/kmsg, or a file that a log daemon writes."""
+
+import hashlib
+import os
+import stat
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from vitalsd.model.sources import Sample, SourceState
+from vitalsd.model.xids import XidReport
+from vitalsd.sources.xids.lines import Parser
+
+MAX_BACKLOG_BYTES = 16 << 20
+MAX_LINE_BYTES = 8192  # also the least that /dev/kmsg accepts as a buffer for any record
+_BUDGET_SECONDS = 0.2  # for each sample; the rest of a flood waits for the next
+
+
+class KernelLogSource:
+    """Each sample gives the Xids that are new. The first ones give those already in the log."""
+
+    def __init__(self, path: Path, dropped: Counter[str]) -> None:
+        self._path, self._dropped = path, dropped
+        self._boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        self._parser = Parser()
+        self._descriptor: int | None = None
+        self._is_file = False
+        self._offset = 0  # of the start of `_unfinished`
+        self._unfinished = b""
+        self._in_backlog = True
+
+    def sample(self, now: float) -> Sample[tuple[XidReport, ...]]:
+        reports: list[XidReport] = []
+        try:
+            reports.extend(self._read(self._open(), now))
+        except OSError as error:
+            self.close()
+            remedy = "name a log that this user can read with --kernel-log"
+            if isinstance(error, PermissionError):
+                remedy = f"grant CAP_SYSLOG, set kernel.dmesg_restrict=0, or {remedy}"
+            detail = f"cannot read {self._path}: {error.strerror}; {remedy}"
+            return Sample(tuple(reports), SourceState.ABSENT, detail)
+        return Sample(tuple(reports))
+
+    def _open(self) -> int:
+        if self._descriptor is None:
+            self._descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+            found = os.fstat(self._descriptor)
+            self._is_file, self._offset, self._unfinished = stat.S_ISREG(found.st_mode), 0, b""
+            if self._is_file and found.st_size > MAX_BACKLOG_BYTES:
+                self._offset = os.lseek(self._descriptor, -MAX_BACKLOG_BYTES, os.SEEK_END)
+                self._dropped["kernel_log_backlog_limit"] += 1
+        return self._descriptor
+
+    def _read(self, descriptor: int, now: float) -> Iterator[XidReport]:
+        until = time.monotonic() + _BUDGET_SECONDS
+        while time.monotonic() < until:
+            try:
+                data = os.read(descriptor, MAX_LINE_BYTES)
+            except BlockingIOError:
+                data = b""
+            except BrokenPipeError:  # the kernel overwrote records before we read them
+                self._dropped["kernel_log_overrun"] += 1
+                continue
+            if not data:
+                self._in_backlog = False
+                if self._is_file and self._was_rotated(descriptor):
+                    self.close()
+                return
+            *lines, self._unfinished = (self._unfinished + data).split(b"\n")
+            for line in lines:
+                if b"NVRM" in line and (report := self._report(line, descriptor, now)):
+                    yield report
+                self._offset += len(line) + 1
+            if len(self._unfinished) > MAX_LINE_BYTES:
+                self._dropped["kernel_log_line_limit"] += 1
+                self._offset += len(self._unfinished)
+                self._unfinished = b""
+
+    def _was_rotated(self, descriptor: int) -> bool:
+        ours = os.fstat(descriptor)
+        return ours.st_size < self._offset or not os.path.samestat(ours, self._path.stat())
+
+    def _report(self, raw: bytes, descriptor: int, now: float) -> XidReport | None:
+        if not (line := self._parser.parse(raw.decode(errors="replace"))):
+            return None
+        at = now
+        if self._in_backlog:
+            latest = min(os.fstat(descriptor).st_mtime, now) if self._is_file else now
+            at = min(line.moment(now) or latest, latest)
+        # A record of /dev/kmsg holds its own sequence number.
+        place = str(self._offset) if self._is_file else self._boot
+        return XidReport(
+            route="kernel, implied" if line.implied else "kernel",
+            key=hashlib.sha256(place.encode() + raw).hexdigest()[:16],
+            time=at,
+            code=line.code,
+            pci=line.pci,
+            count=line.count,
+            pid=line.pid,
+            process=line.process,
+            message=line.message,
+        )
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+        self._descriptor = None

@@ -62,7 +62,7 @@ def _check(summary: Path | None, flops_per_step: float | None) -> None:
 @with_settings("dir", error_status=2)
 def run(
     settings: Settings,
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
+    command: Annotated[list[str], typer.Argument(help="The program and its arguments, after --.")],
     name: Annotated[
         str | None, typer.Option(help="The workload's name. Default: the Slurm job or the script.")
     ] = None,

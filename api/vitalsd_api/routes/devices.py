@@ -80,11 +80,15 @@ def _device(device: Device, state: NodeState) -> DeviceItem:
         if total.device == device.device
     ]
     summaries = [_summary(*pair) for pair in sorted(seen, key=lambda pair: xids.rank(pair[1]))]
-    return DeviceItem(**values | {"name": device.name, "up": device.up, "xids": summaries})
+    return DeviceItem.model_validate(
+        values | {"name": device.name, "up": device.up, "xids": summaries}
+    )
 
 
 def _xid(event: xids.XidEvent) -> XidItem:
-    return XidItem(**vars(event) | _summary(event, event.meaning) | {"time": moment(event.time)})
+    return XidItem.model_validate(
+        vars(event) | _summary(event, event.meaning) | {"time": moment(event.time)}
+    )
 
 
 @router.get("/v1/devices", response_model_exclude_unset=True)

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -111,3 +112,18 @@ class Parser:
             prefix=prefix,
             count=int(repeated[1]) if repeated else 1,
         )
+
+
+def faults(log: Iterable[str]) -> list[Line]:
+    """Every Xid of a saved log. A fall from the bus that is told with and without a code is one."""
+    found: list[Line] = []
+    unpaired: dict[str, int] = {}  # by address: where in `found` a fall has been told one way
+    for line in filter(None, map(Parser().parse, log)):
+        if line.code == OFF_THE_BUS:
+            at = unpaired.pop(line.pci, None)
+            if at is not None and found[at].implied != line.implied:
+                found[at] = line if found[at].implied else found[at]
+                continue
+            unpaired[line.pci] = len(found)
+        found.append(line)
+    return found

@@ -1,0 +1,1 @@
+"""The checks of `vitalsd doctor`. Each is a function of what was found, and gives a remedy."""

@@ -1,6 +1,7 @@
 """Loads the CUDA libraries in a child, where one may crash or block, and reports each."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vitalsd.children.child import Child
@@ -12,10 +13,10 @@ DEADLINE_SECONDS = 30.0
 class Library:
     name: str
     path: str
-    version: tuple[int, ...] = ()  # empty if it does not load
+    version: Sequence[int] = ()  # empty if it does not load
     error: str = ""
     cuda_major: int | None = None  # the CUDA that it belongs to
-    architectures: tuple[int, ...] = ()  # NVRTC's targets: 90 is compute capability 9.0
+    architectures: Sequence[int] = ()  # NVRTC's targets: 90 is compute capability 9.0
 
 
 def load() -> tuple[list[Library], str | None]:
@@ -30,9 +31,5 @@ def load() -> tuple[list[Library], str | None]:
         last = next((m["trying"] for m in reversed(messages) if "trying" in m), "the libraries")
         failure = f"the process that loaded {last} {how}"
     child.kill(1.0)
-    found = [
-        Library(**{k: tuple(v) if isinstance(v, list) else v for k, v in message.items()})
-        for message in messages
-        if "name" in message
-    ]
+    found = [Library(**message) for message in messages if "name" in message]
     return list({library.path: library for library in reversed(found)}.values()), failure

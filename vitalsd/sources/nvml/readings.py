@@ -40,7 +40,7 @@ def with_readings(
         values["processes"] = tuple(_process(**each) for each in processes[:MAX_PROCESSES])
         if len(processes) > MAX_PROCESSES:
             dropped["gpu_process_limit"] += len(processes) - MAX_PROCESSES
-    return Device(**vars(identity) | values | {"sampled_at": now, "unavailable": unavailable})
+    return replace(identity, sampled_at=now, unavailable=unavailable, **values)
 
 
 def joined(devices: Sequence[Device], workloads: Sequence[Workload]) -> tuple[Device, ...]:
@@ -65,7 +65,7 @@ def joined(devices: Sequence[Device], workloads: Sequence[Workload]) -> tuple[De
         )
 
     return tuple(
-        replace(device, processes=tuple(map(mark, device.processes)))
+        replace(device, processes=tuple(map(mark, device.processes or ())))
         if any(process.pid in recording for process in device.processes or ())
         else device
         for device in devices

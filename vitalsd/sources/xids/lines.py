@@ -80,7 +80,7 @@ class Parser:
         self._last_named: tuple[str, str] | None = None
 
     def parse(self, text: str) -> Line | None:
-        text = _COLOUR.sub("", text).strip()
+        text = _COLOUR.sub("", text).replace("\xa0", " ").strip()  # logs get pasted from web pages
         if found := _XID.search(text):
             return self._xid(text[: found.start()], found, text[found.end() :])
         if named := _NAMED.search(text):

@@ -74,7 +74,8 @@ class Gpu:
 
     def read(self) -> dict[str, Any]:
         """Raises NVMLError if the GPU or the driver has gone."""
-        values, reasons = self._values, self._reasons = {}, {}
+        self._values, self._reasons = {}, {}
+        values, reasons = self._values, self._reasons
         self._attempt(tuple(queries.FIELD_VALUES), self._field_values)
         self._attempt(tuple(queries.GPM_METRICS), self._activity)
         for names, query in queries.QUERIES:

@@ -1,0 +1,216 @@
+"""The NVML source, through the real nvidia-ml-py and the stand-in driver."""
+
+import os
+import signal
+import subprocess
+import time
+from collections import Counter
+
+import pytest
+
+from tests.support import fake_nvml
+from tests.support.fake_nvml import GIB, Driver, Error
+from tests.support.waiting import wait_for
+from vitalsd.children.child import Child
+from vitalsd.model.devices import FIELDS, ClockEvent, ComputeMode, Condition, Recovery
+from vitalsd.model.sources import SourceState
+from vitalsd.sources.nvml import bus, readings
+from vitalsd.sources.nvml.child.processes import owner
+from vitalsd.sources.nvml.source import MAX_STUCK_CHILDREN, NvmlSource, look
+
+UP, LOST = Condition.UP, Condition.LOST
+
+
+@pytest.fixture
+def driver(tmp_path, monkeypatch):
+    driver = Driver(tmp_path)
+    driver.apply(monkeypatch)
+    return driver
+
+
+@pytest.fixture
+def source():
+    source = NvmlSource(Counter(), 0.1, deadline=3)
+    yield source
+    source.close()
+
+
+def until(source, condition):
+    return wait_for(lambda: condition(sample := source.sample(time.time())) and sample, 60)
+
+
+def conditions(sample):
+    return [device.condition for device in sample.data]
+
+
+def look_remembering(path):
+    source = NvmlSource(Counter(), 0.1, path)
+    try:
+        return until(source, lambda sample: sample.state is not SourceState.STARTING)
+    finally:
+        source.close()
+
+
+def test_values_arrive_in_base_units_and_nvml_is_released(driver):
+    driver.set(1, utilization=57, power_mw=432_210, clock_events=0x44, compute_mode=3)
+    driver.set(1, recovery_action=4, remap_failure=1, ecc_corrected=9000, power_brake_ns=2 * 10**9)
+    driver.set(1, nvlinks_active=16, replays_per_nvlink=2, pcie_lanes=8, mps_processes={1: 5})
+    gpu = look().data[1]
+    assert (gpu.device, gpu.pci, gpu.up) == (driver.uuids[1], "00000000:2A:00.0", True)
+    assert (gpu.utilization_ratio, gpu.power_watts, gpu.sm_clock_hertz) == (0.57, 432.21, 1.98e9)
+    assert gpu.clock_events == {ClockEvent.POWER_CAP, ClockEvent.HARDWARE_THERMAL}
+    assert gpu.compute_mode is ComputeMode.EXCLUSIVE_PROCESS
+    assert gpu.recovery_action is Recovery.DRAIN_AND_RESET
+    assert (gpu.row_remap_failure, gpu.mps_active) == (True, True)
+    assert (gpu.ecc_corrected_errors, gpu.power_brake_seconds) == (9000, 2)
+    assert (gpu.nvlinks_active, gpu.nvlink_replays, gpu.pcie_lanes) == (16, 36, 8)
+    wait_for(lambda: not driver.clients())
+
+
+def test_each_field_has_a_value_or_a_reason_and_a_partial_card_still_works(driver):
+    driver.set(0, memory=None, gpm=0, nvlinks=None, nvlinks_active=None, temperature=9000)
+    driver.set(0, power_mw=Error(4), ecc_corrected=2**63 - 16, recovery_action=Error(2))
+    partial, whole = look().data
+    for gpu in (partial, whole):
+        for field in FIELDS:
+            assert (getattr(gpu, field.name) is None) == (field.name in gpu.unavailable), field
+    expected = {
+        "memory_used_bytes": "unsupported",
+        "tensor_active_ratio": "unsupported",
+        "temperature_celsius": "invalid value",
+        "ecc_corrected_errors": "invalid value",
+        "power_watts": "no permission",
+        "recovery_action": "old driver",
+    }
+    assert expected.items() <= partial.unavailable.items()
+    assert (partial.up, partial.pcie_transmit_bytes_per_second) == (True, 900 * 1024)
+
+
+def test_a_call_that_asks_for_a_reset_sets_the_recovery_action(driver):
+    driver.set(0, utilization=Error(fake_nvml.RESET_REQUIRED), recovery_action=None)
+    assert look().data[0].recovery_action is Recovery.RESET
+
+
+@pytest.mark.parametrize("code", [fake_nvml.GPU_IS_LOST, fake_nvml.UNKNOWN])
+def test_a_lost_gpu_keeps_its_name_but_no_old_values_and_can_return(driver, source, code):
+    until(source, lambda sample: conditions(sample) == [UP, UP])
+    driver.lose(0, code)
+    gpu = until(source, lambda sample: conditions(sample) == [LOST, UP]).data[0]
+    assert (gpu.device, gpu.temperature_celsius) == (driver.uuids[0], None)
+    driver.lose(0, 0)
+    until(source, lambda sample: conditions(sample) == [UP, UP])
+
+
+def test_a_gpu_that_was_lost_before_the_start_is_reported(driver):
+    driver.lose(0)
+    assert [(d.device, d.up) for d in look().data] == [
+        ("unknown-0", False),
+        (driver.uuids[1], True),
+    ]
+
+
+def test_a_gpu_that_vanishes_across_a_restart_is_missed(driver, tmp_path):
+    look_remembering(tmp_path / "gpus")
+    driver.list_only(1)
+    found = {d.device: d.condition for d in look_remembering(tmp_path / "gpus").data}
+    assert found == {driver.uuids[0]: LOST, driver.uuids[1]: UP}
+
+
+def test_gpus_that_are_not_given_to_us_are_not_lost(driver, tmp_path, monkeypatch):
+    look_remembering(tmp_path / "gpus")
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    driver.lose(0, fake_nvml.NO_PERMISSION)
+    assert conditions(look_remembering(tmp_path / "gpus")) == [UP]
+
+
+def test_a_gpu_that_blocks_initialisation_does_not_hide_the_others(driver, source):
+    driver.block(0, init_too=True)
+    until(source, lambda sample: conditions(sample) == [Condition.UNRESPONSIVE, UP])
+    wait_for(lambda: len(driver.clients()) == 1)
+
+
+def test_one_look_returns_though_a_gpu_blocks(driver):
+    driver.block(1)
+    assert conditions(look(deadline=4)) == [UP, Condition.UNRESPONSIVE]
+
+
+def test_children_that_cannot_be_killed_do_not_pile_up(driver, monkeypatch):
+    source = NvmlSource(Counter(), 0.1, deadline=0)
+    with monkeypatch.context() as patch:  # only a kernel driver can make a process survive SIGKILL
+        patch.setattr(Child, "kill", lambda self, timeout=0: False)
+        patch.setattr(Child, "receive", lambda self: [])
+        until(source, lambda sample: "cannot be killed" in sample.detail)
+        assert len(source.holders) == MAX_STUCK_CHILDREN
+    source.paused = True
+    until(source, lambda _: not source.holders)
+
+
+def test_it_names_a_missing_or_mismatched_driver_and_recovers(tmp_path, monkeypatch, source):
+    driver = Driver(tmp_path)
+    driver.apply(monkeypatch)
+    monkeypatch.setattr(bus, "expects_gpus", lambda: False)
+    driver.fail(fake_nvml.NOT_LOADED)
+    assert "not loaded" in until(source, lambda s: s.state is SourceState.ABSENT).detail
+    driver.fail(fake_nvml.MISMATCH)
+    assert "mismatch" in until(source, lambda s: s.state is SourceState.DOWN).detail
+    driver.fail(0)
+    until(source, lambda sample: conditions(sample) == [UP, UP])
+
+
+def test_no_old_value_outlives_the_child(driver, source):
+    until(source, lambda sample: conditions(sample) == [UP, UP])
+    os.kill(source.holders[0], signal.SIGKILL)
+    down = until(source, lambda sample: sample.state is SourceState.DOWN)
+    assert [(d.condition, d.power_watts) for d in down.data] == [(Condition.UNREADABLE, None)] * 2
+    until(source, lambda sample: conditions(sample) == [UP, UP])
+
+
+def test_processes_beyond_the_limit_are_counted(driver):
+    driver.set(0, processes={5_000_000 + n: n for n in range(readings.MAX_PROCESSES + 3)})
+    source = NvmlSource(dropped := Counter(), 0.1)
+    gpu = until(source, lambda sample: conditions(sample) == [UP, UP]).data[0]
+    source.close()
+    assert min(process.memory_used_bytes for process in gpu.processes) == 3
+    assert dropped["gpu_process_limit"] >= 3
+
+
+def test_the_cgroup_gives_job_and_container():
+    cgroup = f"0::/slurm/uid_5/job_812/step_0/docker-{'ab' * 32}.scope\n"
+    found = owner("Name:\tpython\nUid:\t5\t5\t5\t5\n", cgroup, "999")
+    assert (found["uid"], found["slurm_job"], found["container"]) == (5, "812", "ab" * 32)
+
+
+@pytest.mark.parametrize(
+    ("bound_to", "node", "expected"),
+    [(None, False, True), ("nvidia", True, True), ("nvidia", False, False), ("vfio-pci", 0, False)],
+)
+def test_only_a_card_that_should_be_ours_is_expected(tmp_path, bound_to, node, expected):
+    (card := tmp_path / "sys/bus/pci/devices/0000:1a:00.0").mkdir(parents=True)
+    (card / "class").write_text("0x030200\n")
+    (card / "vendor").write_text("0x10de\n")
+    if bound_to:
+        (card / "driver").symlink_to(f"../drivers/{bound_to}")
+    if node:
+        (tmp_path / "dev").mkdir()
+        (tmp_path / "dev/nvidia0").touch()
+    assert bus.expects_gpus(tmp_path) is expected
+
+
+@pytest.mark.gpu
+def test_values_agree_with_nvidia_smi():
+    asked = "uuid,name,pci.bus_id,driver_version,memory.total,temperature.gpu,enforced.power.limit"
+    command = ["nvidia-smi", f"--query-gpu={asked}", "--format=csv,noheader,nounits"]
+    rows = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    assert rows
+    for gpu, row in zip(look(deadline=60).data, rows, strict=True):
+        *identity, memory, temperature, limit = row.split(", ")
+        assert [gpu.device, gpu.name, gpu.pci, gpu.driver_version] == identity
+        for ours, theirs, unit, slack in (
+            (gpu.memory_total_bytes, memory, GIB / 1024, 1),
+            (gpu.temperature_celsius, temperature, 1, 10),
+            (gpu.power_limit_watts, limit, 1, 0.01),
+        ):
+            if "N/A" in theirs:
+                assert ours is None
+            else:
+                assert ours / unit == pytest.approx(float(theirs), abs=slack)

@@ -20,11 +20,12 @@ def promtool_check(scrape):
 
 @contextmanager
 def prometheus(folder, *daemons):
-    """Gives a function from a query to its results. Only the targets' ports are changed."""
+    """Gives a function from a query to its results. Only the targets and the pace are changed."""
     program = needs.program("prometheus")
     config = shutil.copytree(ROOT / "deploy", folder / "deploy") / "prometheus.yml"
     targets = '", "'.join(daemon.url.removeprefix("http://") for daemon in daemons)
-    config.write_text(config.read_text().replace("127.0.0.1:9480", targets))
+    text = config.read_text().replace("127.0.0.1:9480", targets)
+    config.write_text(text.replace("_interval: 5s", "_interval: 2s"))
     log = folder / "prometheus.log"
     flags = [f"--config.file={config}", f"--storage.tsdb.path={folder}/data"]
     with log.open("w") as file:

@@ -1,0 +1,105 @@
+import subprocess
+
+import pytest
+import yaml
+
+from tests.deploy.files import DEPLOY, load
+from tests.support import needs
+from vitalsd import __version__
+from vitalsd.node.settings import Settings
+from vitalsd.registry.directory import SHARED
+
+CHART = DEPLOY / "helm/vitalsd"
+SECURED = (
+    "serviceMonitor.enabled=true,tlsSecret=tls,tokenSecret=token,settings.token_for_reads=true"
+)
+
+
+def helm(*arguments):
+    return subprocess.run([needs.program("helm"), *arguments], capture_output=True, text=True)
+
+
+def render(*flags):
+    done = helm("template", "vitalsd", CHART, *flags)
+    assert done.returncode == 0, done.stderr
+    return {item["kind"]: item for item in yaml.safe_load_all(done.stdout) if item}
+
+
+def pod(workload):
+    return workload["spec"]["template"]["spec"]
+
+
+def variables(container):
+    found = {each["name"]: each["value"] for each in container["env"]}
+    ours = {name: value for name, value in found.items() if name.startswith("VITALSD_")}
+    assert ours.keys() <= {f"VITALSD_{name.upper()}" for name in Settings.model_fields}
+    return ours
+
+
+def host_path(spec, mounted_at):
+    (name,) = (
+        m["name"] for m in spec["containers"][0]["volumeMounts"] if m["mountPath"] == mounted_at
+    )
+    return next(volume["hostPath"]["path"] for volume in spec["volumes"] if volume["name"] == name)
+
+
+@pytest.mark.parametrize("flags", [(), ("--set", SECURED)])
+def test_the_chart_lints(flags):
+    done = helm("lint", "--strict", CHART, *flags)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_by_default_it_probes_nothing_and_takes_nothing_from_its_neighbours(monkeypatch):
+    made = render()
+    assert made.keys() == {"DaemonSet", "Service"}
+    (container,) = pod(made["DaemonSet"])["containers"]
+    for name, value in variables(container).items():
+        monkeypatch.setenv(name, value)
+    settings = Settings()
+    assert (settings.probe_interval, settings.dcgm_names) == (0, False)
+    assert container["ports"] == [{"name": "http", "containerPort": settings.port}]
+    assert container["resources"]["limits"].keys() == {"cpu", "memory"}
+    assert container["image"] == f"vitalsd:{__version__}"
+    assert pod(made["DaemonSet"])["enableServiceLinks"] is False
+
+
+def test_the_daemon_starts_with_its_variables_and_answers_its_probes(start_daemon, tmp_path):
+    (container,) = pod(render()["DaemonSet"])["containers"]
+    here = {"HOST": "127.0.0.1", "PORT": 0, "DIR": tmp_path, "STATE_DIR": tmp_path / "state"}
+    daemon = start_daemon(**variables(container) | {f"VITALSD_{k}": v for k, v in here.items()})
+    for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+        assert daemon.get(container[probe]["httpGet"]["path"]) == {"status": "ok"}
+
+
+def test_the_service_monitor_finds_the_pods_with_their_tls_and_token():
+    made = render("--set", SECURED)
+    monitor, service, daemons = made["ServiceMonitor"]["spec"], made["Service"], made["DaemonSet"]
+    assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    pod_labels = daemons["spec"]["template"]["metadata"]["labels"]
+    assert service["spec"]["selector"].items() <= pod_labels.items()
+    (endpoint,), (container,) = monitor["endpoints"], pod(daemons)["containers"]
+    assert endpoint["port"] == service["spec"]["ports"][0]["name"]
+    assert endpoint["scheme"].upper() == container["readinessProbe"]["httpGet"]["scheme"] == "HTTPS"
+    assert endpoint["authorization"]["credentials"] == {"name": "token", "key": "token"}
+    mounts = {mount["mountPath"] for mount in container["volumeMounts"]}
+    for name in ("TLS_CERT", "TLS_KEY", "TOKEN_FILE"):
+        assert variables(container)[f"VITALSD_{name}"].rpartition("/")[0] in mounts
+
+
+@pytest.mark.parametrize(
+    ("values", "complaint"),
+    [
+        ("settings.port=1", "settings.port is set by the chart"),
+        ("serviceMonitor.enabled=true,settings.token_for_reads=true", "needs tokenSecret"),
+    ],
+)
+def test_values_that_cannot_work_are_refused(values, complaint):
+    done = helm("template", "vitalsd", CHART, "--set", values)
+    assert done.returncode != 0
+    assert complaint in done.stderr
+
+
+def test_the_example_job_shares_the_daemon_s_segment_directory():
+    daemon, job = pod(render()["DaemonSet"]), pod(load("helm/example-job.yaml"))
+    read_from = variables(daemon["containers"][0])["VITALSD_DIR"]
+    assert host_path(job, SHARED) == host_path(daemon, read_from)

@@ -11,11 +11,12 @@ from tests.support import fake_cuda, needs, oracle
 
 needs.package("cupy")
 
-from gpukernels.cuda import compiler, strided, unary  # noqa: E402
+from gpukernels.cuda import compare, compiler, strided, unary  # noqa: E402
 from gpukernels.model import COMPLEX32, COMPLEX64, COMPLEX128  # noqa: E402
 
 KERNELS = [
     *(unary.kernel(f, t) for f in oracle.FUNCTIONS for t in (COMPLEX32, COMPLEX64, COMPLEX128)),
+    compare.KERNEL,
     *strided.COPY_KERNELS.values(),
     *strided.SCALE_KERNELS.values(),
 ]

@@ -38,6 +38,7 @@ static unsigned long long __umul64hi(unsigned long long a, unsigned long long b)
 static double half_bits_to_double(unsigned short bits) { return bits_as<_Float16>(bits); }
 static unsigned short double_to_half_bits(double x) { return bits_as<unsigned short>(_Float16(x)); }
 
+#include "compare.cuh"
 #include "strided.cuh"
 #include "unary.cuh"
 
@@ -76,6 +77,7 @@ __attribute__((constructor)) static void add_all() {
   using namespace gk;
   add_unary<Acos, Acosh, Asin, Asinh, Atan, Atanh, Cos, Cosh, Exp, Log, Sin, Sinh, Sqrt, Tan, Tanh,
             Tanhshrink>();
+  add<compare<unsigned>>();
   add<copy<1>, copy<2>, copy<4>, copy<8>, copy<16>>();
   add<scale<BFloat16>, scale<Half>, scale<float>, scale<double>>();
 }

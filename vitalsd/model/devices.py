@@ -52,6 +52,7 @@ class ClockEvent(StrEnum):
 class GpuProcess:
     pid: int
     resolved: bool  # False if no process here has this PID, as in a container
+    compute: bool = True  # False if it only draws, as a desktop does
     memory_used_bytes: int | None = None
     name: str | None = None  # the kernel's 15 characters, never the arguments
     user: str | None = None

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Literal
 
 
 class Rule(StrEnum):
@@ -71,7 +72,7 @@ def gravity(finding: Finding) -> tuple[bool, bool, bool, float]:
 class Answer:
     """Is it my code or the GPU? `verdict` is a Blame, or "ok" when nothing was found."""
 
-    verdict: str = Blame.UNKNOWN
+    verdict: Blame | Literal["ok"] = Blame.UNKNOWN
     summary: str = "Nothing has been sampled yet."
 
 

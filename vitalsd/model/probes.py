@@ -85,3 +85,5 @@ class Probes:
     latest: tuple[ProbeResult, ...] = ()  # for each device and probe, drills apart
     runs: Mapping[Tally, int] = field(default_factory=dict)
     running: frozenset[str] = frozenset()  # the devices being probed now
+    interval: float | None = None  # seconds between rounds, if they repeat on this node
+    last_round_at: float | None = None  # even if it found every GPU busy

@@ -56,6 +56,7 @@ class RankTrack:
     stepped_at: float
     progressed_at: float  # a step or a batch
     paused_at: float | None = None  # last seen compiling, checkpointing or in a phase of its own
+    first_steps: int = 0  # those of earlier leads
     steps: int = 0
     batches: int = 0
     backwards: int = 0
@@ -66,7 +67,8 @@ class RankTrack:
     wait_share: float | None = None
     best_step_seconds: float | None = None  # the best pace that it has held
     devices: tuple[str, ...] = ()  # the GPUs that it has been seen on
-    once_finite: frozenset[Series] = frozenset()  # gauges
+    born_nan: frozenset[Series] = frozenset()  # gauges that were never seen finite
+    turned_nan: frozenset[Series] = frozenset()
     non_finite: int = 0
     non_finite_at: float | None = None
     out_of_memory: int = 0
@@ -79,7 +81,6 @@ class DevicePoint(NamedTuple):
     power_watts: float | None
     temperature_celsius: float | None
     throttled: bool | None  # by heat or the hardware; a power cap is normal
-    link_is_narrow: bool | None  # PCIe is below its best lanes or generation
     ecc_corrected_errors: int | None
     ecc_uncorrected_errors: int | None
     pcie_replays: int | None

@@ -63,8 +63,10 @@ class Processes:
             (p.pid, p.gpuInstanceId): p for p in (*self._others("Graphics"), *clients, *compute)
         }
         self._owners = {pid: self._owners.get(pid) or _look_up(pid) for pid, _ in found}
+        computing = {p.pid for p in (*clients, *compute)}
         processes = [
             {"pid": pid, "gpu_instance": known(instance), "memory_used_bytes": p.usedGpuMemory}
+            | {"compute": pid in computing}
             | self._owners[pid]
             for (pid, instance), p in found.items()
         ]

@@ -1,0 +1,1 @@
+"""Items that commands print too, with no daemon. Nothing here imports FastAPI."""

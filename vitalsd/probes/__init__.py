@@ -1,0 +1,1 @@
+"""Asks for probes and reads their verdicts. Only `child` imports the engine."""

@@ -1,0 +1,59 @@
+"""The one GPU that this process can see. It uses copies and our own kernels, none of CuPy's."""
+
+from collections.abc import Callable
+
+import cupy
+import numpy as np
+from numpy.typing import DTypeLike
+
+import gpukernels
+from gpukernels.cuda import compare, driver
+from gpukernels.cuda.failures import explained
+from vitalsd.probes.child.hardware import Array, Host
+
+
+class Gpu:
+    is_gpu = True
+    # Gives each of an H100's 132 multiprocessors a tile at least twice, in under 400 MiB.
+    default_size = 3072
+
+    def __init__(self, uuid: str) -> None:
+        with explained():
+            cupy.cuda.Device(0).use()
+            if (found := driver.device_uuid(0)) != uuid:
+                raise gpukernels.EngineError(f"CUDA gave us {found} when we asked for {uuid}")
+            word = self.upload(np.zeros(1, np.uint32))
+            self.same_bits(word, word)  # compiles the comparison before any clock starts
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        return cupy.empty(shape, dtype)
+
+    def upload(self, host: Host) -> Array:
+        array = cupy.empty(host.shape, host.dtype)
+        array.set(np.ascontiguousarray(host))
+        return array
+
+    def download(self, array: Array) -> Host:
+        return np.asarray(array.get())
+
+    def copy(self, source: Array, target: Array) -> None:
+        target.data.copy_from_device_async(source.data, source.nbytes)
+
+    def poison(self, array: Array) -> None:
+        array.data.memset_async(0xFF, array.nbytes)
+
+    def same_bits(self, one: Array, other: Array) -> bool:
+        return compare.same_bits(one, other)
+
+    def seconds(self, work: Callable[[], object]) -> float:
+        start, end = cupy.cuda.Event(), cupy.cuda.Event()
+        start.record()
+        work()
+        end.record()
+        end.synchronize()
+        return float(cupy.cuda.get_elapsed_time(start, end)) / 1000
+
+    def finish(self) -> None:
+        cupy.cuda.runtime.deviceSynchronize()
+        gpukernels.synchronize()
+        cupy.get_default_memory_pool().free_all_blocks()

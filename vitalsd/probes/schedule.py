@@ -1,0 +1,179 @@
+"""Decides when a node probes which device, and keeps the verdicts."""
+
+import logging
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from vitalsd.model.devices import Device
+from vitalsd.model.probes import CPU, Order, ProbeResult, Probes, Tally, Verdict, worst
+from vitalsd.model.sources import Sample, SourceState
+from vitalsd.probes import targets
+from vitalsd.probes.run import ProbeRun, fresh_seed, unrun
+
+log = logging.getLogger(__name__)
+
+# GPUs that turn up later than this are not being probed "at start": a job may be on its way.
+START_SECONDS = 60.0
+MAX_WAITING = 64
+
+
+@dataclass(frozen=True)
+class Policy:
+    interval: float
+    idle_gpus: bool
+    exclusive_gpus: bool
+    deadline: float
+    size: int | None
+
+
+class ProbeSource:
+    def __init__(
+        self,
+        policy: Policy,
+        variables: Mapping[str, str],
+        survey: Callable[[], Sample[tuple[Device, ...]]],
+        earlier: Iterable[ProbeResult] = (),
+    ) -> None:
+        """`survey` gives the NVML source's latest sample. `earlier` is oldest first."""
+        self._policy, self._variables, self._survey = policy, variables, survey
+        self._born = time.monotonic()
+        self._last_round: float | None = None
+        self._asked: deque[Order] = deque()
+        self._runs: dict[str, ProbeRun] = {}
+        self._so_far: dict[str, list[ProbeResult]] = {}
+        self._latest = {(r.device, r.probe, r.drill): r for r in earlier}
+        self._tally: Counter[Tally] = Counter()
+        self._finished: list[list[ProbeResult]] = []
+        self._last_round_at: float | None = None
+        self._backend: str | None = None
+        self._followed: set[tuple[str, str]] = set()
+
+    @property
+    def holders(self) -> list[int]:
+        return [run.pid for run in self._runs.values() if run.order.device != CPU]
+
+    def ask(self, orders: Sequence[Order]) -> bool:
+        """From any thread. False if too many are waiting already."""
+        if len(self._asked) + len(orders) > MAX_WAITING:
+            return False
+        self._asked += orders
+        return True
+
+    def follow_up(self, wanted: set[tuple[str, str]]) -> set[str]:
+        """Probe each GPU once for each job that is paired with it. Gives those still awaited."""
+        self._followed &= wanted
+        free = {
+            gpu.device
+            for gpu in targets.visible(self._survey().data)
+            if not targets.objection(gpu, self._policy.exclusive_gpus)
+        }
+        due = {pair for pair in wanted - self._followed if pair[1] in free}
+        if self.ask(
+            [Order(device, fresh_seed(), self._policy.size) for device in {d for _, d in due}]
+        ):
+            self._followed |= due
+        return {device for _, device in wanted - self._followed} | {
+            o.device for o in list(self._asked)
+        }
+
+    def take_finished(self) -> list[list[ProbeResult]]:
+        """The results of each run that has ended since the last call."""
+        taken, self._finished = self._finished, []
+        return taken
+
+    def sample(self, now: float) -> Sample[Probes]:
+        survey = self._survey()
+        gpus = {gpu.device: gpu for gpu in survey.data}
+        paused = survey.state is SourceState.PAUSED
+        self._follow_runs(gpus, paused)
+        if survey.state not in (SourceState.STARTING, SourceState.PAUSED):
+            self._backend = CPU if survey.state is SourceState.ABSENT else "cuda"
+            for device in self._due(survey):
+                self._start(Order(device, fresh_seed(), self._policy.size), gpus, asked=False)
+        if survey.state is not SourceState.STARTING:
+            for _ in range(len(self._asked)):
+                order = self._asked.popleft()
+                if paused:
+                    self._refuse(order, "the node is paused")
+                else:
+                    self._start(order, gpus, asked=True)
+        running = frozenset(device for device, run in self._runs.items() if not run.done)
+        latest = tuple(self._latest.values())
+        repeats = self._policy.interval and (self._backend == CPU or self._policy.idle_gpus)
+        rounds = self._policy.interval if repeats else None, self._last_round_at
+        return Sample(Probes(self._backend, latest, dict(self._tally), running, *rounds))
+
+    def _due(self, survey: Sample[tuple[Device, ...]]) -> list[str]:
+        now, first = time.monotonic(), self._last_round is None
+        waited = self._last_round is None or now - self._last_round >= self._policy.interval
+        if not self._policy.interval or not waited or survey.state is SourceState.DOWN:
+            return []
+        self._last_round, self._last_round_at = now, time.time()
+        if survey.state is SourceState.ABSENT:
+            if first:
+                log.info("there is no GPU, so the engine runs on the CPU")
+            return [CPU]
+        if not (self._policy.idle_gpus or (first and now - self._born < START_SECONDS)):
+            return []
+        if not (visible := targets.visible(survey.data)) and first:
+            log.warning("no GPU is probed: %s", targets.NONE_VISIBLE)
+        return [gpu.device for gpu in visible]
+
+    def _start(self, order: Order, gpus: Mapping[str, Device], asked: bool) -> None:
+        earlier, gpu = self._runs.get(order.device), gpus.get(order.device)
+        if earlier and not earlier.done:
+            self._asked += [order] if asked else []
+            return
+        reason = None
+        if earlier:
+            reason = "the last probe's process is stuck in the driver"
+        elif order.device != CPU:
+            reason = targets.objection(gpu, self._policy.exclusive_gpus) if gpu else "it has gone"
+        if reason is None:
+            self._runs[order.device] = ProbeRun(order, self._policy.deadline, self._variables)
+            self._so_far[order.device] = []
+        # A round that merely finds the GPU at work must not replace its verdicts.
+        elif asked or not any(device == order.device for device, _, _ in self._latest):
+            self._refuse(order, reason)
+
+    def _follow_runs(self, gpus: Mapping[str, Device], paused: bool) -> None:
+        for device, run in list(self._runs.items()):
+            results, gpu = run.poll(), gpus.get(device)
+            if paused and not run.done:
+                results += run.abandon("the node was paused")
+            elif gpu and targets.compute_processes(gpu) > 1 + bool(gpu.mps_active):
+                results += run.abandon("the GPU is busy: the probe made way for a job")
+            self._keep(results)
+            self._so_far.get(device, []).extend(results)
+            if run.done and (every := self._so_far.pop(device, None)):
+                self._finish(every)
+            if run.done and not run.is_stuck():
+                del self._runs[device]
+
+    def _keep(self, results: Iterable[ProbeResult]) -> None:
+        for result in results:
+            self._latest[result.device, result.probe, result.drill] = result
+            self._tally[Tally(result.device, result.probe, result.verdict, result.drill)] += 1
+
+    def _refuse(self, order: Order, reason: str) -> None:
+        self._keep(results := unrun(order, reason))
+        self._finish(results)
+
+    def _finish(self, results: list[ProbeResult]) -> None:
+        self._finished.append(results)
+        passed = worst(result.verdict for result in results) is Verdict.PASS
+        log.log(logging.INFO if passed else logging.WARNING, "%s", describe(results))
+
+    def close(self) -> None:
+        for run in self._runs.values():
+            run.abandon("the daemon stopped")
+
+
+def describe(results: Sequence[ProbeResult]) -> str:
+    """One run, in a line."""
+    verdict = worst(result.verdict for result in results)
+    telling = next(result for result in results if result.verdict is verdict)
+    reason = telling.reason and f" ({telling.probe}: {telling.reason})"
+    return f"{'drill' if telling.drill else 'probes'} on {telling.device}: {verdict}{reason}"

@@ -46,6 +46,8 @@ def segment_dir(monkeypatch, tmp_path):
     directory.mkdir()
     monkeypatch.setenv("VITALSD_DIR", str(directory))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    (tmp_path / "kernel.log").touch()
+    monkeypatch.setenv("VITALSD_KERNEL_LOG", str(tmp_path / "kernel.log"))
     return directory
 
 

@@ -7,7 +7,19 @@ from fastapi.middleware.gzip import GZipMiddleware
 
 from vitalsd import __version__
 from vitalsd.node.node import Node
-from vitalsd_api.routes import devices, health, metrics, pause, status, vitals, workloads
+from vitalsd_api import page
+from vitalsd_api.routes import (
+    devices,
+    events,
+    findings,
+    health,
+    metrics,
+    pause,
+    probes,
+    status,
+    vitals,
+    workloads,
+)
 
 
 def create_app(node: Node | None) -> FastAPI:
@@ -22,7 +34,19 @@ def create_app(node: Node | None) -> FastAPI:
     )
     app.state.node = node
     app.add_middleware(GZipMiddleware, compresslevel=1)  # level 9 takes 20 times as long
-    for routes in (metrics, health, status, vitals, workloads, devices, pause):
+    for routes in (
+        metrics,
+        health,
+        status,
+        vitals,
+        workloads,
+        devices,
+        probes,
+        findings,
+        events,
+        pause,
+        page,
+    ):
         app.include_router(routes.router)
     return app
 

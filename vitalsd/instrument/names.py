@@ -48,6 +48,7 @@ GRAD_SKIPPED = Name("Grad.skipped")
 GRAD_SKIPPED_IN_A_ROW = Name("Grad.skipped_in_a_row")
 
 PROCESS_RSS_BYTES = Name("Process.rss_bytes")
+PROCESS_PRIVATE_BYTES = Name("Process.private_bytes")
 PROCESS_PEAK_RSS_BYTES = Name("Process.peak_rss_bytes")
 PROCESS_INTERACTIVE = Name("Process.interactive")
 

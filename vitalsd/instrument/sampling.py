@@ -15,7 +15,11 @@ SAMPLE_SECONDS = 0.5
 LONGEST_SETTINGS_SECONDS = 300.0
 
 _MEMORY, _CUDA, _SETTINGS = Hook("memory"), Hook("cuda"), Hook("settings")
-_STATUS_FIELDS = {b"\nVmRSS:": names.PROCESS_RSS_BYTES, b"\nVmHWM:": names.PROCESS_PEAK_RSS_BYTES}
+_STATUS_FIELDS = {
+    b"\nRssAnon:": names.PROCESS_PRIVATE_BYTES,
+    b"\nVmRSS:": names.PROCESS_RSS_BYTES,
+    b"\nVmHWM:": names.PROCESS_PEAK_RSS_BYTES,
+}
 
 due_at = 0.0  # the hooks compare this themselves, as a call would cost them more
 _settings_due_at = 0.0

@@ -1,30 +1,33 @@
-"""The sampling loop, and the wiring of every source into it."""
+"""The daemon's node: a sampler in a thread of its own, with state that outlives it."""
 
+import logging
 import threading
 import time
-from collections import Counter
-from contextlib import ExitStack
-from typing import Any, Self, TypeVar
+from collections import Counter, deque
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Self
 
-from vitalsd.model.sources import Source, SourceState
+from vitalsd.model.probes import Order
+from vitalsd.model.sources import SourceState
+from vitalsd.model.workloads import OWN_WORKLOAD
 from vitalsd.node import places
+from vitalsd.node.history.store import History
 from vitalsd.node.pause import Pause
+from vitalsd.node.sampler import Sampler
 from vitalsd.node.settings import Settings
 from vitalsd.node.state import NodeState
-from vitalsd.node.watched import Watched
+from vitalsd.probes.run import recording_as
 from vitalsd.registry import layout
-from vitalsd.sources.nvml.readings import joined
-from vitalsd.sources.nvml.source import NvmlSource
 from vitalsd.sources.workloads import WorkloadSource
-from vitalsd.sources.xids.kernel_log import KernelLogSource
-from vitalsd.sources.xids.ledger import XidLedger
 
-T = TypeVar("T")
+log = logging.getLogger(__name__)
 
 _STOP_SECONDS = 5.0
 _STALLED_SECONDS = 10.0
 _RELEASE_SECONDS = 10.0
 _STARTING_INTERVAL = 0.1
+_PROBING_INTERVAL = 0.5
 
 
 class Node:
@@ -41,62 +44,62 @@ class Node:
         self._sampled = threading.Condition()
         self._thread = threading.Thread(target=self._loop, name="sampling", daemon=True)
         self._dropped = Counter(dict.fromkeys(layout.DROPS, 0))
-        self._sources: list[Watched[Any]] = []
+        self._acknowledged: deque[str] = deque()
 
-        own_run = places.kept_secret(settings.state_dir / "own-run")
+        state_dir = settings.state_dir
+        own_run = places.kept_secret(state_dir / "own-run")
+        self.directories = places.segment_directories(settings)
         workloads = WorkloadSource(
-            places.segment_directories(settings),
-            self._dropped,
-            settings.retain,
-            settings.state_dir / "totals",
-            own_run,
+            self.directories, self._dropped, settings.retain, state_dir / "totals", own_run
         )
-        self._workloads = self._watch("workloads", workloads, ())
-        self._nvml = NvmlSource(self._dropped, settings.interval, settings.state_dir / "gpus.json")
-        self._devices = self._watch("nvml", self._nvml, ())
-        kernel_log = KernelLogSource(settings.kernel_log, self._dropped)
-        self._kernel_log = self._watch("kernel_log", kernel_log, ())
-        self._xids = XidLedger(self._dropped, settings.interval)
-
-    def _watch(self, name: str, source: Source[T], nothing: T) -> Watched[T]:
-        self._sources.append(watched := Watched(name, source, nothing))
-        return watched
+        self.history = History(
+            state_dir / "history.db", settings.history_age, settings.history_bytes, self._dropped
+        )
+        variables = recording_as(OWN_WORKLOAD, own_run, settings.dir)
+        past = self.history.load()
+        self._sampler = Sampler(
+            settings, workloads, self._dropped, variables, past, state_dir / "gpus.json"
+        )
 
     def _sample(self, now: float) -> NodeState:
-        paused_until = self.pause.until(now)
-        # Whatever opens a GPU is stopped here for a pause, and is among `gpu_holders` until gone.
-        self._nvml.paused = paused_until is not None
-        workloads = self._workloads.sample(now)
-        devices = joined(self._devices.sample(now), workloads)
-        self._xids.update([*self._kernel_log.sample(now), *self._nvml.take_xids()], devices)
-        return NodeState(
-            sampled_at=now,
-            workloads=workloads,
-            devices=devices,
-            xids=self._xids.events,
-            xid_totals=self._xids.totals,
-            paused_until=paused_until,
-            gpu_holders=tuple(self._nvml.holders),
-            sources=tuple(watched.status for watched in self._sources),
-            dropped=dict(self._dropped),
-        )
+        sampler = self._sampler
+        while self._acknowledged:
+            sampler.casebook.acknowledge(self._acknowledged.popleft(), now)
+        state = sampler.sample(now, self.pause.until(now))
+        cases = list(sampler.casebook.cases.values())
+        self.history.save(now, sampler.chronicle.take_news(), cases, state.findings)
+        return replace(state, sources=(*state.sources, self.history.status))
 
     def _loop(self) -> None:
-        """Children die with the thread that started them, so this one starts and ends them all."""
-        with ExitStack() as stack:
-            for watched in self._sources:
-                stack.callback(watched.source.close)
-            while not self._stop.is_set():
-                started = time.monotonic()
+        while not self._stop.is_set():
+            started = time.monotonic()
+            try:
                 self.state = self._sample(time.time())
-                with self._sampled:
-                    self._sampled.notify_all()
-                took, interval = time.monotonic() - started, self.settings.interval
-                if any(source.state is SourceState.STARTING for source in self.state.sources):
-                    interval = min(interval, _STARTING_INTERVAL)
-                # However slow a sample is, HTTP gets at least half of the time.
-                if self._wake.wait(max(interval - took, took)):
-                    self._wake.clear()
+            except Exception:  # the state then ages, and /readyz says so
+                self._dropped["sample_error"] += 1
+                if self._dropped["sample_error"] == 1:
+                    log.exception("a sample failed")
+            with self._sampled:
+                self._sampled.notify_all()
+            took, interval = time.monotonic() - started, self.settings.interval
+            is_starting = any(s.state is SourceState.STARTING for s in self.state.sources)
+            if is_starting or self.state.probes.running:
+                interval = min(interval, _STARTING_INTERVAL if is_starting else _PROBING_INTERVAL)
+            # However slow a sample is, HTTP gets at least half of the time.
+            if self._wake.wait(max(interval - took, took)):
+                self._wake.clear()
+        self._sampler.close()
+        self.history.close()
+
+    def ask_for_probes(self, orders: Sequence[Order]) -> bool:
+        """False if too many are waiting already."""
+        accepted = self._sampler.probes.ask(orders)
+        self._wake.set()
+        return accepted
+
+    def acknowledge(self, finding_id: str) -> None:
+        self._acknowledged.append(finding_id)
+        self.refresh()
 
     def refresh(self) -> None:
         """Sample now, and wait until `state` shows what was changed before this call."""

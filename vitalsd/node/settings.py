@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
+from vitalsd.diagnosis.thresholds import Thresholds
 from vitalsd.node.pause import MAX_PAUSE_SECONDS
 
 
@@ -22,7 +23,7 @@ def _default_state_dir() -> Path:
     return Path(home, "vitalsd", socket.gethostname())  # homes are shared between nodes
 
 
-class Settings(BaseSettings):
+class Settings(BaseSettings, Thresholds):
     model_config = SettingsConfigDict(
         env_prefix="VITALSD_", env_ignore_empty=True, frozen=True, allow_inf_nan=False
     )
@@ -46,6 +47,17 @@ class Settings(BaseSettings):
     probe_idle_gpus: bool = Field(
         False, description="Probe idle GPUs again after the first time, at start."
     )
+    probe_exclusive_gpus: bool = Field(
+        False, description="Also probe idle GPUs that are in exclusive mode or run MPS."
+    )
+    probe_deadline: float = Field(
+        20.0, ge=1, description="Seconds without progress after which a probe has hung."
+    )
+    probe_size: int | None = Field(
+        None, ge=64, le=16384, description="The matrices' side, if not 3072 (GPU) or 384 (CPU)."
+    )
+    history_age: float = Field(30 * 86400.0, gt=0, description="Seconds that history is kept.")
+    history_bytes: int = Field(128 << 20, ge=1 << 18, description="The most that history may hold.")
     kernel_log: Path = Field(Path("/dev/kmsg"), description="The log to follow for Xids.")
     dcgm_names: bool = Field(False, description="Also export dcgm-exporter's default series.")
     pause_for: float = Field(

@@ -3,12 +3,15 @@
 import os
 import time
 from datetime import datetime
+from typing import Literal
 
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from vitalsd import __version__
+from vitalsd.model.findings import Blame
 from vitalsd.model.sources import SourceState
+from vitalsd.probes.run import engine_records
 from vitalsd.sources.workloads.source import user_name
 from vitalsd_api.wire import TheNode, moment_if
 
@@ -25,6 +28,14 @@ class SourceItem(BaseModel):
 class Status(BaseModel):
     version: str
     owner: str = Field(description="The user that the daemon runs as.")
+    verdict: Blame | Literal["ok"] = Field(
+        description="The blame of the gravest open finding. With none it is `ok`, unless the "
+        "workloads or the GPUs cannot be read."
+    )
+    verdict_summary: str
+    gate: bool = Field(description="Whether the daemon's own engine records vitals.")
+    backend: str | None = Field(description="`cuda` or `cpu`: where the engine runs.")
+    directories: list[str] = Field(description="The segment directories that it reads.")
     paused_until: datetime | None = Field(description="Null unless the node is paused.")
     sources: list[SourceItem]
     dropped: dict[str, int] = Field(description="As `vitalsd_dropped_total`, by reason.")
@@ -36,6 +47,11 @@ def status(node: TheNode) -> Status:
     return Status(
         version=__version__,
         owner=user_name(os.geteuid()),
+        verdict=state.answer.verdict,
+        verdict_summary=state.answer.summary,
+        gate=engine_records(),
+        backend=state.probes.backend,
+        directories=list(map(str, node.directories)),
         paused_until=moment_if(state.paused_until),
         sources=[
             SourceItem(name=s.name, state=s.state, detail=s.detail, age_seconds=s.age_seconds(now))

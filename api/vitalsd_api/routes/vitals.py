@@ -108,8 +108,13 @@ def list_vitals(
     attr: Filter = None,
     format: Literal["json", "text"] = "json",
 ) -> Page[VitalItem] | PlainTextResponse:
-    """`workload` is a name or an id. `format=text` gives every match as a line, in one page."""
+    """`workload` is a name or an id; an id also finds one that only history keeps.
+
+    `format=text` gives every match as a line, in one page.
+    """
     chosen = [w for w in node.state.workloads if (workload or None) in (None, w.name, w.id)]
+    if workload and not chosen and (ended := node.history.workload(workload)):
+        chosen = [ended]
     if format == "json":
         return paging.page(_rows(chosen, vital or None, attr or None, paging.cursor), _item)
     rows = (row for _, row in _rows(chosen, vital or None, attr or None, ""))

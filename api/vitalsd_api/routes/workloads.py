@@ -1,11 +1,15 @@
 """Workloads and their processes."""
 
+from collections.abc import Iterator
 from datetime import datetime
+from functools import partial
 
 from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel, Field
 
+from vitalsd.diagnosis.answer import progress
 from vitalsd.model.workloads import Process, State, Workload
+from vitalsd.node.state import NodeState
 from vitalsd_api.wire import Page, Paging, Problem, TheNode, moment, moment_if
 
 router = APIRouter()
@@ -20,6 +24,18 @@ class ProcessItem(BaseModel):
     ended_at: datetime | None
 
 
+class RankProgress(BaseModel):
+    """Null stands for what was not observed."""
+
+    rank: int
+    steps: int
+    phase: str | None
+    step_seconds: float | None = Field(description="The usual step of late.")
+    data_wait_share: float | None
+    idle_seconds: float | None = Field(description="Since its last step or batch, while it runs.")
+    devices: list[str]
+
+
 class WorkloadItem(BaseModel):
     id: str
     name: str
@@ -29,7 +45,9 @@ class WorkloadItem(BaseModel):
     pod: str | None
     started_at: datetime
     ended_at: datetime | None = Field(description="When its last process was found gone.")
+    progress: str
     ranks: list[int]
+    rank_progress: list[RankProgress] = Field(description="Empty for one that is only history.")
     processes: list[ProcessItem] = Field(description="The live ones, and each rank's last lead.")
 
 
@@ -44,7 +62,24 @@ def _process(process: Process) -> ProcessItem:
     )
 
 
-def _item(workload: Workload) -> WorkloadItem:
+def _rank_progress(workload: Workload, state: NodeState) -> Iterator[RankProgress]:
+    for rank in workload.ranks:
+        if track := state.timeline.ranks.get((workload.id, rank.number)):
+            is_under_way = track.steps and workload.ended_at is None
+            yield RankProgress(
+                rank=rank.number,
+                steps=track.steps,
+                phase=track.phase or None,
+                step_seconds=track.step_seconds,
+                data_wait_share=track.wait_share,
+                idle_seconds=(state.sampled_at or 0) - track.progressed_at
+                if is_under_way
+                else None,
+                devices=list(track.devices),
+            )
+
+
+def _item(workload: Workload, state: NodeState) -> WorkloadItem:
     return WorkloadItem(
         id=workload.id,
         name=workload.name,
@@ -54,6 +89,8 @@ def _item(workload: Workload) -> WorkloadItem:
         pod=workload.pod,
         started_at=moment(workload.started_at),
         ended_at=moment_if(workload.ended_at),
+        progress=progress(workload, state.timeline, state.findings),
+        rank_progress=list(_rank_progress(workload, state)),
         ranks=[rank.number for rank in workload.ranks],
         processes=[_process(process) for rank in workload.ranks for process in rank.processes],
     )
@@ -61,12 +98,16 @@ def _item(workload: Workload) -> WorkloadItem:
 
 @router.get("/v1/workloads")
 def list_workloads(node: TheNode, paging: Paging) -> Page[WorkloadItem]:
-    return paging.page(((workload.id, workload) for workload in node.state.workloads), _item)
+    state = node.state
+    return paging.page(((w.id, w) for w in state.workloads), partial(_item, state=state))
 
 
 @router.get("/v1/workloads/{id}", responses={404: {"model": Problem}})
 def get_workload(node: TheNode, id: str) -> WorkloadItem:
-    for workload in node.state.workloads:
-        if workload.id == id:
-            return _item(workload)
+    """Also one that has left the list, for as long as history keeps it."""
+    state = node.state
+    if workload := next((w for w in state.workloads if w.id == id), None) or node.history.workload(
+        id
+    ):
+        return _item(workload, state)
     raise HTTPException(404, "no workload has this id; /v1/workloads lists them")

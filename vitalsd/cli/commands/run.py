@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -15,14 +16,16 @@ import typer
 
 from vitalsd.cli.options import fail, with_settings
 from vitalsd.cli.running import environment, job, report
-from vitalsd.cli.running.summary import summarise
-from vitalsd.cli.running.watching import Watch
+from vitalsd.cli.running.summary import Summary, summarise
+from vitalsd.cli.running.watching import SAMPLE_SECONDS, Watch
 from vitalsd.cli.runs import start_run
+from vitalsd.diagnosis.thresholds import Thresholds
+from vitalsd.model.findings import Finding, Rule
 from vitalsd.node.settings import Settings
 from vitalsd.registry import gate, lines, ranks, segment
 
 OPTIONS = {"context_settings": {"allow_interspersed_args": False}}
-SAMPLE_SECONDS = 0.5
+_SAVE_SECONDS = 5.0
 
 
 @cache
@@ -59,7 +62,17 @@ def _check(summary: Path | None, flops_per_step: float | None) -> None:
             fail(f"cannot write {summary}; give --summary a file in a writable directory", 2)
 
 
-@with_settings("dir", error_status=2)
+def _tell(watch: Watch, opened: Sequence[Finding]) -> None:
+    for finding in opened:
+        report.announce(finding)
+        if finding.rule is Rule.WORKLOAD_STALLED:
+            watch.collect_stacks(finding)
+            report.show_stacks(watch.stacks)
+
+
+@with_settings(
+    "dir", "kernel_log", "probe_exclusive_gpus", *Thresholds.model_fields, error_status=2
+)
 def run(
     settings: Settings,
     command: Annotated[list[str], typer.Argument(help="The program and its arguments, after --.")],
@@ -67,16 +80,20 @@ def run(
         str | None, typer.Option(help="The workload's name. Default: the Slurm job or the script.")
     ] = None,
     summary: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Save the summary there as JSON.")
+        Path | None, typer.Option(metavar="FILE", help="Keep the summary there, as JSON.")
     ] = None,
     flops_per_step: Annotated[
         float | None, typer.Option(help="One rank's FLOPs in one step, to get FLOP/s.")
     ] = None,
+    probe: Annotated[
+        bool, typer.Option(help="Probe the job's GPUs after a crash or a NaN.")
+    ] = True,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print the summary as JSON, still on standard error.")
     ] = False,
 ) -> None:
-    """Run an unmodified program with vitals on, and sum it up on standard error."""
+    """Run an unmodified program with vitals on, and tell its findings on standard error."""
+    summary = summary and report.summary_path(summary, command)
     _check(summary, flops_per_step)
     gate.count_unset_as_on()
     if not gate.vitals_enabled():
@@ -84,8 +101,16 @@ def run(
             job.become(command)
 
     this_run = start_run(environment.workload_name(name, command), settings)
-    # The reader would tell of every file of other users' that it skips.
-    logging.getLogger("vitalsd.sources.workloads").setLevel(logging.ERROR)
+    # The sources would tell of their every change, and of every file of others' that they skip.
+    logging.getLogger("vitalsd").setLevel(logging.CRITICAL)
+
+    def summed_up(ending: job.Ending | None) -> Summary:
+        return summarise(this_run.name, watch.workload, ending, watch.state, watch.stacks)
+
+    def keep_current(ending: job.Ending | None) -> None:
+        with _surviving("save the summary"):
+            if summary and report.is_plain(summary):
+                report.save(summed_up(ending), summary)
 
     with ExitStack() as cleanup:
         stacks = None
@@ -94,18 +119,32 @@ def run(
             stacks = Path(cleanup.enter_context(folder))
         with _starting(command):
             running = job.Job(command, environment.job_environment(stacks, flops_per_step))
-        watch = Watch(this_run, stacks)
+        watch = Watch(this_run, settings, stacks)
         with _surviving("record the run"):
             ranks.supervising = True
             segment.current()  # the workload is `running` for as long as we are
-        while (ending := running.wait(SAMPLE_SECONDS)) is None:
+        save_at, pause = 0.0, 0.0
+        while (ending := running.wait(pause)) is None:
+            opened, pause = [], SAMPLE_SECONDS
             with _surviving("watch the job"):
-                watch.sample()
+                _tell(watch, opened := watch.sample())
+            if opened or time.monotonic() >= save_at:
+                keep_current(None)
+                save_at = time.monotonic() + _SAVE_SECONDS
         with _surviving("watch the job"):
-            watch.conclude(ending)
+            cleanup.callback(watch.close)
+            if not ending.requested:
+                running.requested_at = None  # the job declined it long ago
+            _tell(watch, watch.conclude(ending))
+            if not ending.requested:
+                _tell(watch, watch.await_gpus(running))
+            if probe and not ending.requested and watch.state.aftermath():
+                keep_current(ending)
+                report.say("probing the job's GPUs; Ctrl-C or --no-probe skips this")
+                _tell(watch, watch.probe(running))
 
     with _surviving("finish the summary"):
-        result = summarise(this_run.name, watch.workload, ending)
+        result = summed_up(ending)
         if as_json:
             lines.write(sys.stderr, report.as_json(result))
         else:

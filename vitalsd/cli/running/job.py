@@ -14,6 +14,7 @@ from signal import Signals
 from typing import NoReturn
 
 from vitalsd.cli.running.witness import Witness
+from vitalsd.model.workloads import State, Workload
 
 # A job that goes on for longer than this after a request to stop has declined it.
 REQUEST_SECONDS = 600.0
@@ -43,6 +44,17 @@ class Ending:
     @property
     def requested(self) -> bool:
         return self.requested_at is not None
+
+
+def has_crashed(workload: Workload | None, ending: Ending) -> bool:
+    """Ranks often fail as their peers obey a request to stop. Only an earlier crash counts then."""
+    if ending.returncode == 0:
+        return False
+    if ending.requested_at is None:
+        return True
+    ranks = workload.ranks if workload else ()
+    crashes = (p for rank in ranks for p in rank.processes if p.lead and p.state is State.CRASHED)
+    return any(p.ended_at is not None and p.ended_at < ending.requested_at for p in crashes)
 
 
 class Job:

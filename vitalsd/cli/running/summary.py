@@ -1,25 +1,23 @@
 """What a run amounts to: a pure function of the workload and of how its command ended."""
 
+import socket
+from collections.abc import Mapping
 from dataclasses import dataclass
-from math import isfinite
+from typing import Any
 
-from vitalsd.cli.running.job import Ending
-from vitalsd.cli.running.watching import has_crashed
+from vitalsd.cli.running.job import Ending, has_crashed
+from vitalsd.diagnosis import recorded
+from vitalsd.diagnosis.answer import answer
+from vitalsd.diagnosis.recorded import Failure
 from vitalsd.instrument import names
-from vitalsd.instrument.names import Name
 from vitalsd.model.workloads import Rank, State, Workload
+from vitalsd.node.state import NodeState
+from vitalsd_api.items.findings import finding_item
+from vitalsd_api.items.probes import probe_item
 
 FORMAT_VERSION = 1
 # GradScaler halves its scale at each skip. From its default of 2**16, this many leave it below 1.
 LONG_RUN_OF_SKIPS = 20
-
-
-@dataclass(frozen=True)
-class Failure:
-    type: str
-    message: str
-    frames: tuple[str, ...]
-    out_of_memory: str | None
 
 
 @dataclass(frozen=True)
@@ -57,89 +55,69 @@ class Summary:
     flops_per_second: float | None
     problems: tuple[str, ...]
     ranks: tuple[RankSummary, ...]
-
-
-def _numbers(rank: Rank, name: Name) -> list[float]:
-    found = (v for s, v in rank.numbers.items() if (s.vital, s.attr) == (name.vital, name.attr))
-    return [value for value in found if isinstance(value, float) and isfinite(value)]
-
-
-def _total(rank: Rank, name: Name) -> float:
-    return sum(_numbers(rank, name))
-
-
-def _count_and_sum(rank: Rank, name: Name) -> tuple[float, float]:
-    for series, value in rank.numbers.items():
-        if (series.vital, series.attr) == (name.vital, name.attr) and isinstance(value, tuple):
-            return sum(value[:-1]), value[-1]
-    return 0.0, 0.0
-
-
-def _texts(rank: Rank, name: Name) -> dict[str, str]:
-    """By the values of their labels."""
-    found = (item for item in rank.texts.items() if item[0][:2] == (name.vital, name.attr))
-    return {",".join(value for _, value in series.labels): text for series, text in found}
-
-
-def _failure(rank: Rank) -> Failure | None:
-    """Text outlives the process that wrote it, so it counts only while the lead is that one."""
-    crashed = any(process.lead and process.state is State.CRASHED for process in rank.processes)
-    parts = names.EXIT_EXCEPTION, names.EXIT_MESSAGE, names.EXIT_FRAMES, names.EXIT_OUT_OF_MEMORY
-    kind, message, frames, shortage = (_texts(rank, name).get("", "") for name in parts)
-    if not (crashed and kind):
-        return None
-    return Failure(kind, message, tuple(frames.splitlines()), shortage or None)
-
-
-def _peak(rank: Rank, name: Name) -> int | None:
-    return max(map(int, _numbers(rank, name)), default=None)
+    host: str
+    verdict: str
+    verdict_summary: str
+    findings: tuple[dict[str, Any], ...]  # as /v1/findings gives them, closed ones too
+    probes: tuple[dict[str, Any], ...]
+    stacks: Mapping[int, str]
 
 
 def _rank(rank: Rank) -> RankSummary:
-    steps, flops = _total(rank, names.STEP_COUNT), _total(rank, names.STEP_FLOPS)
-    timed, seconds = _count_and_sum(rank, names.STEP_SECONDS)
-    waits, waited = _count_and_sum(rank, names.DATALOADER_WAIT_SECONDS)
-    elapsed = _total(rank, names.STEP_ELAPSED_SECONDS)
+    steps, flops = recorded.count(rank, names.STEP_COUNT), recorded.number(rank, names.STEP_FLOPS)
+    timed, seconds = recorded.timer(rank, names.STEP_SECONDS) or (0.0, 0.0)
+    waits, waited = recorded.timer(rank, names.DATALOADER_WAIT_SECONDS) or (0.0, 0.0)
+    elapsed = recorded.number(rank, names.STEP_ELAPSED_SECONDS)
+    peak_rss = recorded.gauge(rank, names.PROCESS_PEAK_RSS_BYTES)
     return RankSummary(
         rank=rank.number,
-        steps=int(steps),
+        steps=steps,
         step_seconds=seconds / timed if timed else None,
-        batches=int(_total(rank, names.DATALOADER_BATCHES)),
+        batches=recorded.count(rank, names.DATALOADER_BATCHES),
         data_wait_share=min(waited / elapsed, 1.0) if waits and elapsed else None,
-        peak_rss_bytes=_peak(rank, names.PROCESS_PEAK_RSS_BYTES),
-        peak_cuda_bytes=_peak(rank, names.CUDA_PEAK_BYTES),
+        peak_rss_bytes=None if peak_rss is None else int(peak_rss),
+        peak_cuda_bytes=max(
+            map(int, recorded.by_device(rank, names.CUDA_PEAK_BYTES)), default=None
+        ),
         flops_per_second=flops / steps * timed / seconds if flops and steps and seconds else None,
-        exception=_failure(rank),
+        exception=recorded.failure(rank),
     )
 
 
 def _problems(rank: Rank) -> list[str]:
     found = []
-    if failure := _failure(rank):
+    if failure := recorded.failure(rank):
         place = f" at {failure.frames[-1]}" if failure.frames else ""
         shortage = f"out of {failure.out_of_memory} memory: " if failure.out_of_memory else ""
         found.append(f"{shortage}{failure.type}{place}: {failure.message}".removesuffix(": "))
-    if count := _total(rank, names.GRAD_NON_FINITE):
+    if count := recorded.number(rank, names.GRAD_NON_FINITE):
         found.append(f"gradients were NaN or infinite in {count:.0f} of the sampled steps")
-    if (count := _total(rank, names.GRAD_SKIPPED_IN_A_ROW)) >= LONG_RUN_OF_SKIPS:
+    if (count := recorded.gauge(rank, names.GRAD_SKIPPED_IN_A_ROW) or 0) >= LONG_RUN_OF_SKIPS:
         found.append(f"GradScaler skipped the last {count:.0f} updates")
-    if count := _total(rank, names.CUDA_OOM_ERRORS):
+    if count := sum(recorded.by_device(rank, names.CUDA_OOM_ERRORS)):
         found.append(f"CUDA out-of-memory errors: {count:.0f}")
-    if count := _total(rank, names.CUDA_ALLOC_RETRIES):
+    if count := sum(recorded.by_device(rank, names.CUDA_ALLOC_RETRIES)):
         found.append(f"CUDA allocator retries, each of which empties its cache: {count:.0f}")
-    for hook, reason in _texts(rank, names.HOOKS_OFF).items():
-        found.append(f"the {hook} hook switched itself off: {reason}")
+    for series, reason in rank.texts.items():
+        if (series.vital, series.attr) == (names.HOOKS_OFF.vital, names.HOOKS_OFF.attr):
+            found.append(
+                f"the {dict(series.labels).get('hook')} hook switched itself off: {reason}"
+            )
     return [f"rank {rank.number}: {problem}" for problem in found]
 
 
-def _is_part_of_job(rank: Rank) -> bool:
-    """`vitalsd run` and launchers record under a rank that may be on another node."""
-    return any(process.lead for process in rank.processes) or bool(_total(rank, names.STEP_COUNT))
-
-
-def summarise(name: str, workload: Workload | None, ending: Ending | None) -> Summary:
+def summarise(
+    name: str,
+    workload: Workload | None,
+    ending: Ending | None,
+    node: NodeState,
+    stacks: Mapping[int, str],
+) -> Summary:
     """`workload` is None if nothing could be read, and `ending` while the command runs."""
-    observed = [rank for rank in (workload.ranks if workload else ()) if _is_part_of_job(rank)]
+    observed = list(filter(recorded.is_part_of_job, workload.ranks if workload else ()))
+    # What has closed is still worth knowing of afterwards, if nothing else is.
+    standing = [finding for finding in node.findings if finding.closed_at is None]
+    verdict = answer(standing or node.findings, node.sources) if node.sources else node.answer
     ranks = tuple(map(_rank, observed))
     state = workload.state if workload else State.RUNNING
     if ending:
@@ -162,4 +140,10 @@ def summarise(name: str, workload: Workload | None, ending: Ending | None) -> Su
         flops_per_second=sum(rates) if rates else None,
         problems=tuple(problem for rank in observed for problem in _problems(rank)),
         ranks=ranks,
+        host=socket.gethostname(),
+        verdict=verdict.verdict,
+        verdict_summary=verdict.summary,
+        findings=tuple(finding_item(each).model_dump(mode="json") for each in node.findings),
+        probes=tuple(probe_item(each).model_dump(mode="json") for each in node.probes.latest),
+        stacks=stacks,
     )

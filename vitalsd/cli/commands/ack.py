@@ -1,0 +1,24 @@
+"""`vitalsd ack`."""
+
+import json
+from typing import Annotated
+from urllib.parse import quote
+
+import typer
+
+from vitalsd.cli import client
+from vitalsd.cli.options import AsJson, with_settings
+from vitalsd.node.settings import Settings
+from vitalsd.registry.lines import printable
+
+
+@with_settings("url", "token_file", "state_dir")
+def ack(
+    settings: Settings,
+    id: Annotated[str, typer.Argument(help="The finding's id, as `vitalsd status` shows it.")],
+    as_json: AsJson = False,
+) -> None:
+    """Close a finding that has been dealt with."""
+    finding = client.post(settings, f"/v1/findings/{quote(id, safe='')}/ack")
+    closed = printable(f"Closed {finding['id']}: {finding['summary']}")
+    typer.echo(json.dumps(finding) if as_json else closed)

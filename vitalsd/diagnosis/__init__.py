@@ -1,0 +1,1 @@
+"""From snapshots to findings: `tracking` follows them, `rules` judge, and `casebook` keeps."""

@@ -1,0 +1,96 @@
+"""`xid`: one finding for each burst of Xids on a GPU, named after its cause."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from vitalsd.diagnosis.scene import Key, Observation, Scene
+from vitalsd.model.findings import Blame, Rule, Severity
+from vitalsd.model.xids import Action, Origin, XidEvent, rank
+
+_BURST_SECONDS = 30.0
+_BLAMES = {
+    Origin.HARDWARE: Blame.DEVICE,
+    Origin.APPLICATION: Blame.WORKLOAD,
+    Origin.SOFTWARE: Blame.SYSTEM,
+}
+_SELF_MENDING = (Action.RESTART_APP, Action.INVESTIGATE)
+
+
+def _subject(event: XidEvent) -> str:
+    return event.device or event.pci or "unknown"
+
+
+def key(device: str, code: int) -> Key:
+    return Key(Rule.XID, device, str(code))
+
+
+class Burst(NamedTuple):
+    cause: XidEvent
+    events: list[XidEvent]
+
+    @property
+    def key(self) -> Key:
+        return key(_subject(self.cause), self.cause.code)
+
+    @property
+    def origin(self) -> Origin:
+        return self.cause.meaning.origin
+
+    def overlaps(self, start: float, end: float) -> bool:
+        return self.cause.last_time >= start and self.cause.time <= end
+
+
+def bursts(scene: Scene, subject: str) -> list[Burst]:
+    """Newest first. Codes that need no action make none: 45 alone follows every Ctrl-C."""
+    oldest = scene.now - scene.thresholds.keep_findings
+    groups: list[list[XidEvent]] = []
+    end = -math.inf
+    for event in sorted(scene.xids, key=lambda event: event.time):
+        if _subject(event) == subject and event.last_time >= oldest:
+            if event.time - end > _BURST_SECONDS:
+                groups.append([])
+            groups[-1].append(event)
+            end = max(end, event.last_time)
+    found = []
+    for events in reversed(groups):
+        needing = [
+            e for e in events if e.meaning.action not in (Action.IGNORE, Action.FOLLOW_CAUSE)
+        ]
+        if needing:
+            found.append(Burst(min(needing, key=lambda event: rank(event.meaning)), events))
+    return found
+
+
+def xid(scene: Scene) -> Iterator[Observation]:
+    for subject in dict.fromkeys(map(_subject, scene.xids)):
+        newest = {burst.key: burst for burst in reversed(bursts(scene, subject))}
+        for burst in newest.values():
+            cause, meaning = burst.cause, burst.cause.meaning
+            passing = meaning.action in _SELF_MENDING and burst.origin is not Origin.HARDWARE
+            others = sorted({event.code for event in burst.events} - {cause.code})
+            details: dict[str, int | str | None] = {
+                "pid": cause.pid,
+                "process": cause.process,
+                "message": cause.message,
+            }
+            details["other_codes"] = ", ".join(map(str, others))
+            yield Observation(
+                burst.key,
+                Severity.WARNING if passing else Severity.CRITICAL,
+                _BLAMES.get(burst.origin, Blame.UNKNOWN),
+                f"{scene.name(subject)} raised Xid {cause.code}. {meaning.description}.",
+                meaning.advice,
+                {"xid": cause.code, "count": cause.count} | {k: v for k, v in details.items() if v},
+                device=cause.device,
+                absorbs=tuple({key(subject, code) for code in others} - newest.keys()),
+                lasts_until=cause.last_time + scene.thresholds.keep_findings
+                if passing
+                else math.inf,
+                since=cause.last_time,
+            )
+
+
+def keys_on(scene: Scene, device: str, codes: tuple[int, ...] | None = None) -> tuple[Key, ...]:
+    """The findings that a GPU's recent Xids make, or those among them with these codes."""
+    return tuple(b.key for b in bursts(scene, device) if codes is None or b.cause.code in codes)

@@ -1,0 +1,91 @@
+"""Turns the changes between two samples into events, and keeps each GPU's throughput record."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+
+from vitalsd.model.findings import Event, EventKind, Finding
+from vitalsd.model.probes import ProbeResult
+from vitalsd.model.workloads import OWN_WORKLOAD, Workload
+from vitalsd.model.xids import XidEvent
+from vitalsd.node.state import NodeState
+from vitalsd.probes.schedule import describe
+
+MAX_EVENTS = 5000
+RECORD_LENGTH = 20
+
+
+def _xid(event: XidEvent) -> Event:
+    summary = f"Xid {event.code} on {event.device or event.pci}: {event.meaning.description}"
+    return Event(f"xid-{event.key}", event.time, EventKind.XID, summary, device=event.device)
+
+
+def _workload(workload: Workload, before: Workload | None) -> Iterator[Event]:
+    name, id, ended_at = workload.name, workload.id, workload.ended_at
+    if before is None:
+        at = workload.started_at
+        yield Event(f"start-{id}-{at}", at, EventKind.START, f"{name} started", name, id)
+    if ended_at is not None and (before is None or before.ended_at != ended_at):
+        summary = f"{name} {workload.state}"
+        yield Event(f"exit-{id}-{ended_at}", ended_at, EventKind.EXIT, summary, name, id)
+
+
+def _finding(finding: Finding) -> Event:
+    kind, at, summary = EventKind.FINDING_OPENED, finding.opened_at, finding.summary
+    if finding.closed_at is not None:
+        kind, at = EventKind.FINDING_CLOSED, finding.closed_at
+        summary = f"{finding.rule} was {'acknowledged' if finding.acknowledged else 'closed'}"
+    about = finding.workload, finding.workload_id, finding.device
+    return Event(f"{kind}-{finding.id}", at, kind, summary, *about, finding.id, finding.drill)
+
+
+class Chronicle:
+    def __init__(self, events: Iterable[Event], results: Iterable[ProbeResult]) -> None:
+        """Both are from before a restart, oldest first."""
+        self.events = tuple(events)[-MAX_EVENTS:]
+        self._records: dict[str, deque[ProbeResult]] = {}
+        self._news: list[Event | ProbeResult | Workload] = []
+        self._keep_throughput(results)
+
+    @property
+    def throughput(self) -> list[ProbeResult]:
+        return [result for record in self._records.values() for result in record]
+
+    def take_news(self) -> list[Event | ProbeResult | Workload]:
+        """What history should keep since the last call. The workloads are those that have ended."""
+        taken, self._news = self._news, []
+        return taken
+
+    def _keep_throughput(self, results: Iterable[ProbeResult]) -> None:
+        for result in results:
+            if result.flops_per_second and not result.drill:
+                self._records.setdefault(result.device, deque(maxlen=RECORD_LENGTH)).append(result)
+
+    def note_probes(self, runs: Iterable[Sequence[ProbeResult]]) -> None:
+        for results in runs:
+            self._keep_throughput(results)
+            self._news += [result for result in results if not result.drill]
+            device, at, drill = results[-1].device, results[-1].finished_at, results[-1].drill
+            id, summary = f"probe-{device}-{at}", describe(results)
+            self._add([Event(id, at, EventKind.PROBE, summary, device=device, drill=drill)])
+
+    def note_changes(self, before: NodeState, state: NodeState) -> None:
+        events = []
+        if state.xids is not before.xids:
+            known = {event.key for event in before.xids}
+            events += [_xid(event) for event in state.xids if event.key not in known]
+        earlier = {workload.id: workload for workload in before.workloads}
+        for workload in state.workloads:
+            if workload.name != OWN_WORKLOAD:
+                events += (changes := list(_workload(workload, earlier.get(workload.id))))
+                if changes and workload.ended_at is not None:
+                    self._news.append(workload)
+        stood = {(finding.id, finding.closed_at) for finding in before.findings}
+        events += [_finding(f) for f in state.findings if (f.id, f.closed_at) not in stood]
+        self._add(events)
+
+    def _add(self, events: Sequence[Event]) -> None:
+        """After a restart the kernel log and the totals tell of old things again."""
+        if events:
+            known = {event.id for event in self.events}
+            self._news += (fresh := [event for event in events if event.id not in known])
+            self.events = tuple(sorted((*self.events, *fresh), key=lambda e: e.time))[-MAX_EVENTS:]

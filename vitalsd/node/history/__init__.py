@@ -1,0 +1,1 @@
+"""What outlives the daemon, in SQLite. Losing it never stops the monitoring."""

@@ -1,0 +1,77 @@
+"""How the page and `vitalsd status` put figures and verdicts to people."""
+
+import re
+from collections.abc import Callable
+from functools import wraps
+
+NOT_MEASURED = "-"
+
+
+def _if_measured(show: Callable[[float], str]) -> Callable[[float | None], str]:
+    @wraps(show)
+    def shown(value: float | None) -> str:
+        return NOT_MEASURED if value is None else show(value)
+
+    return shown
+
+
+@_if_measured
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+@_if_measured
+def duration(seconds: float) -> str:
+    return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{number(round(seconds, 2))} s"
+
+
+@_if_measured
+def age(seconds: float) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length:.0f} {unit}"
+    return f"{max(int(seconds), 0)} s"
+
+
+@_if_measured
+def percent(ratio: float) -> str:
+    return f"{ratio:.0%}"
+
+
+@_if_measured
+def size(count: float) -> str:
+    return f"{count / 2**20:.0f} MiB" if count < 2**30 else f"{count / 2**30:.1f} GiB"
+
+
+@_if_measured
+def watts(value: float) -> str:
+    return f"{value:.0f} W"
+
+
+@_if_measured
+def celsius(value: float) -> str:
+    return f"{value:.0f} °C"
+
+
+def spaced(name: str) -> str:
+    return name.replace("_", " ")
+
+
+def headline(summary: str) -> tuple[str, str]:
+    """The verdict's summary as its opening words, and the rest."""
+    first, *rest = re.split(r"[.:](?: |$)", summary, maxsplit=1)
+    return first, "".join(rest)
+
+
+def fact(name: str, value: float | str) -> tuple[str, str]:
+    """A label and a text for one piece of evidence, whose name ends in its unit."""
+    if isinstance(value, str):
+        return spaced(name), value
+    stem, _, unit = name.rpartition("_")
+    if stem and unit == "bytes":
+        return spaced(stem), size(value)
+    if stem and unit == "seconds":
+        return spaced(stem), duration(value)
+    if unit in ("share", "ratio"):
+        return spaced(name), percent(value)
+    return spaced(name), number(value).replace(",", "")  # it may be a PID or a seed

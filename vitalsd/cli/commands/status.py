@@ -1,0 +1,86 @@
+"""`vitalsd status`."""
+
+import json
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+
+from vitalsd.cli.client import DaemonError
+from vitalsd.cli.options import AsJson, fail, with_settings
+from vitalsd.cli.status.glance import Item, glance
+from vitalsd.cli.status.layout import layout
+from vitalsd.cli.tables import cell
+from vitalsd.node.settings import Settings
+
+_WATCH_SECONDS = 2.0
+
+
+def _print(console: Console, shown: RenderableType) -> None:
+    """With no padding at the ends of lines, and in whatever the output can encode."""
+    with console.capture() as captured:
+        console.print(shown)
+    text = "\n".join(line.rstrip() for line in captured.get().splitlines())
+    encoding = sys.stdout.encoding
+    typer.echo(text.encode(encoding, "backslashreplace").decode(encoding), color=True)
+
+
+def _glances(settings: Settings) -> Iterator[Item]:
+    lost = ""
+    while True:
+        try:
+            seen = glance(settings)
+            lost = f"lost the daemon, last heard at {time.strftime('%H:%M:%S')}: "
+        except DaemonError as error:
+            seen = {"error": f"{lost}{error}"}
+        yield seen
+        time.sleep(_WATCH_SECONDS)
+
+
+def _frame(settings: Settings, seen: Item) -> RenderableType:
+    heading = f"== {settings.daemon_url} at {time.strftime('%H:%M:%S')}; Ctrl-C ends"
+    if "error" in seen:
+        return Group(cell(heading, "dim"), cell(f"{seen['error']}. Still trying.", "bold red"))
+    return Group(cell(heading, "dim"), layout(seen, time.time()))
+
+
+def _watch(settings: Settings, console: Console, as_json: bool) -> None:
+    if as_json:
+        for seen in _glances(settings):
+            typer.echo(json.dumps(seen))
+    elif console.is_terminal and not console.is_dumb_terminal:
+        with Live(console=console, screen=True, auto_refresh=False) as live:
+            for seen in _glances(settings):
+                live.update(_frame(settings, seen), refresh=True)
+    else:
+        for seen in _glances(settings):
+            _print(console, Group(_frame(settings, seen), ""))
+
+
+@with_settings("url")
+def status(
+    settings: Settings,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep it live, until Ctrl-C.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show the node's verdict, findings, workloads, GPUs and probes."""
+    console = Console()
+    if watch:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # to give the screen back
+        with suppress(KeyboardInterrupt):
+            _watch(settings, console, as_json)
+        return
+    try:
+        seen = glance(settings)
+    except DaemonError as error:
+        fail(str(error))
+    if as_json:
+        typer.echo(json.dumps(seen))
+    else:
+        _print(console, layout(seen, time.time()))

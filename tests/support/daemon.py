@@ -1,5 +1,6 @@
 """The real daemon, in a process of its own."""
 
+import os
 import re
 import signal
 import subprocess
@@ -48,6 +49,12 @@ class Daemon:
 
     def get(self, path, **query):
         return self.http.get(path, params=query).raise_for_status().json()
+
+    def post(self, path, **options):
+        """With the token, from the default state directory."""
+        (file,) = Path(os.environ["XDG_STATE_HOME"]).glob("vitalsd/*/token")
+        headers = {"Authorization": f"Bearer {file.read_text().strip()}"}
+        return self.http.post(path, headers=headers, **options)
 
     def items(self, path, **query):
         return self.get(path, **query)["items"]

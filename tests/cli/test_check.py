@@ -1,0 +1,169 @@
+import json
+import re
+
+import pytest
+
+from tests.support import fake_cuda
+from tests.support.fake_nvml import GIB, Driver
+from tests.support.programs import run_vitalsd
+from tests.support.reading import Reader
+from vitalsd.model.probes import PROBES
+
+
+def check(*flags, **variables):
+    done = run_vitalsd("check", "--json", *flags, **variables)
+    report = json.loads(done.stdout)
+    assert done.returncode == {"pass": 0, "fail": 1, "inconclusive": 3}[report["verdict"]]
+    return report["verdict"], report["results"]
+
+
+def probes_of(results):
+    return [result for result in results if result["probe"] in PROBES]
+
+
+@pytest.fixture
+def stand_in(tmp_path):
+    """Two stand-in GPUs, and the variables that put real CuPy and nvidia-ml-py over them."""
+    driver = Driver(tmp_path)
+    return driver, driver.environment | fake_cuda.environment() | {"VITALSD_PROBE_SIZE": 64}
+
+
+@pytest.fixture(params=["cpu", "stand-in", pytest.param("gpu", marks=pytest.mark.gpu)])
+def on_one_device(request):
+    """The flags and the variables."""
+    if request.param == "stand-in":
+        return ["--device", "1"], request.getfixturevalue("stand_in")[1]
+    return ["--device", "0"] if request.param == "gpu" else [], {}
+
+
+def test_a_healthy_device_passes_and_the_engine_records(on_one_device):
+    flags, variables = on_one_device
+    verdict, results = check(*flags, **variables)
+    assert verdict == "pass", results
+    by_probe = {result["probe"]: result for result in probes_of(results)}
+    assert list(by_probe) == list(PROBES)
+    assert by_probe["throughput"]["flops_per_second"] > 0 < by_probe["memory"]["bytes_per_second"]
+    device, values = results[0]["device"], Reader().values()
+    assert values["Engine.backend"] == ("cpu" if device == "cpu" else "cuda")
+    assert values[f"Gemm.calls {device} bfloat16 bgemm"] == sum(
+        values[f"Gemm.seconds {device} bfloat16 bgemm"][:-1]
+    )
+
+
+@pytest.mark.parametrize("fault", ["bitflip", "nan"])
+def test_a_drill_fails_every_probe_at_the_damaged_element(on_one_device, fault):
+    flags, variables = on_one_device
+    verdict, results = check(*flags, "--inject", fault, **variables)
+    assert verdict == "fail"
+    assert [(r["verdict"], r["drill"]) for r in probes_of(results)] == [("fail", True)] * len(
+        PROBES
+    )
+    for result in probes_of(results):
+        actual, expected = (result["mismatch"][key] for key in ("actual_bits", "expected_bits"))
+        if fault == "nan":
+            assert re.fullmatch("0xf+", actual)
+        elif result["probe"].startswith(("gemm", "memory")):
+            assert (int(actual, 16) ^ int(expected, 16)).bit_count() == 1
+
+
+def test_a_hang_fails_every_probe():
+    verdict, results = check("--inject", "hang")
+    assert verdict == "fail"
+    assert [result["reason"].partition(":")[0] for result in results] == ["hung"] * len(PROBES)
+
+
+def test_each_run_has_a_fresh_seed_which_replays_it():
+    first, second = (check("--inject", "bitflip")[1] for _ in range(2))
+    assert first[0]["seed"] != second[0]["seed"]
+    replayed = check("--inject", "bitflip", "--seed", first[0]["seed"])[1]
+    assert [result["mismatch"] for result in replayed] == [result["mismatch"] for result in first]
+
+
+def test_a_burn_in_goes_on_with_new_seeds():
+    verdict, results = check("--duration", 5, "--seed", 7, "--probe-size", 64, TORCH_VITAL=0)
+    assert (verdict, len(results)) == ("pass", len(PROBES))
+    assert results[-1]["seed"] > 7
+    assert Reader().workloads() == ()
+
+
+def test_the_table_fits_a_terminal_and_marks_a_drill():
+    done = run_vitalsd("check", "--inject", "nan", "--seed", 5)
+    assert max(map(len, done.stdout.splitlines())) <= 80
+    assert done.stdout.count("fail (drill)") == done.stderr.count("fail (drill)") == len(PROBES)
+    assert "verdict: fail (a drill" in done.stdout
+
+
+def test_a_mistake_of_the_callers_never_exits_as_a_failure():
+    assert run_vitalsd("check", "--device", "7").returncode == 3
+    assert run_vitalsd("check", VITALSD_PROBE_SIZE="big").returncode == 3
+
+
+def test_missing_gpus_fail():
+    verdict, results = check("--expect-gpus", 1)
+    assert (verdict, results[0]["reason"]) == ("fail", "the node has 0 GPUs; 1 are expected")
+
+
+def test_every_visible_gpu_is_checked_and_no_other(stand_in):
+    driver, variables = stand_in
+    verdict, results = check("--expect-gpus", 2, **variables)
+    assert (verdict, {r["device"] for r in results}) == ("pass", {"node", *driver.uuids})
+    driver.lose(0)
+    verdict, results = check(CUDA_VISIBLE_DEVICES=driver.uuids[1][:12], **variables)
+    assert (verdict, {r["device"] for r in results}) == ("pass", {driver.uuids[1]})
+
+
+def test_nvml_can_fail_a_gpu_and_a_busy_one_is_left_alone(tmp_path):
+    driver = Driver(tmp_path, gpus=4)
+    for gpu in range(4):
+        driver.set(gpu, processes={1: GIB})
+    driver.lose(0)
+    driver.set(1, recovery_action=1)
+    driver.set(2, remap_failure=1)
+    verdict, results = check(**driver.environment)
+    assert verdict == "fail"
+    assert [r["verdict"] for r in results if r["probe"] == "health"] == ["fail"] * 3 + ["pass"]
+    assert {r["verdict"] for r in probes_of(results)} == {"inconclusive"}
+    assert "busy" in results[-1]["reason"]
+
+
+def test_a_node_with_gpus_never_passes_on_its_cpu(tmp_path):
+    driver = Driver(tmp_path)
+    assert check("--device", "cpu", **driver.environment)[0] == "inconclusive"
+    assert check(CUDA_VISIBLE_DEVICES="", **driver.environment)[0] == "inconclusive"
+    driver.fail()
+    verdict, results = check("--expect-gpus", 2, **driver.environment)
+    assert (verdict, probes_of(results)) == ("inconclusive", [])
+    assert "mismatch" in results[0]["reason"]
+
+
+def _with_startup_code(folder, variables, code):
+    """Runs in each probe child, once the stand-in is in place."""
+    (folder / "sitecustomize.py").write_text(
+        "import runpy, sys\n"
+        "if 'vitalsd.probes.child' in sys.orig_argv:\n"
+        f"    exec(open({variables['FAKE_CUDA_DIR']!r} + '/sitecustomize.py').read(),\n"
+        f"         {{'__file__': {variables['FAKE_CUDA_DIR']!r} + '/x'}})\n"
+        f"    Control = runpy.run_path({fake_cuda.__path__[0]!r} + '/control.py')['Control']\n"
+        f"    {code}\n"
+    )
+    return variables | {"PYTHONPATH": folder}
+
+
+@pytest.mark.parametrize(
+    ("code", "verdict", "reason"),
+    [
+        ("Control().set(cublasGemmEx=13, cudaDeviceSynchronize=700)", "fail", "reported a fault"),
+        ("Control().set(only_ends=30)", "fail", "is 0xffffffff"),
+        ("Control().set(cublasGemmEx=13)", "inconclusive", "could not run"),
+        ("Control().set(cudaMalloc=2)", "inconclusive", "not enough free memory"),
+        ("Control().set(cudaMalloc=46)", "inconclusive", "busy"),
+        ("sys.modules['cupy'] = None", "inconclusive", "pip install 'vitalsd[cuda13]'"),
+        ("import os; os.abort()", "inconclusive", "killed by signal 6"),
+    ],
+)
+def test_only_the_devices_own_fault_fails_it(stand_in, tmp_path, code, verdict, reason):
+    variables = _with_startup_code(tmp_path, stand_in[1], code)
+    found, results = check("--device", 0, **variables)
+    first = probes_of(results)[0]
+    assert (found, first["verdict"]) == (verdict, verdict), first
+    assert reason in first["reason"]

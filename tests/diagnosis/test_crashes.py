@@ -1,0 +1,134 @@
+import math
+
+import pytest
+
+from tests.diagnosis.stage import Stage, brief
+from vitalsd.model.devices import GpuProcess
+from vitalsd.model.workloads import State
+
+CUDA_ERROR = "CUDA error: unspecified launch failure"
+TIMEOUT = "DistBackendError", "Watchdog caught collective operation timeout"
+
+
+def _trained(**options):
+    stage = Stage(**options)
+    stage.train()
+    return stage
+
+
+def test_a_plain_exception_is_the_jobs_and_stays_for_a_stated_time():
+    stage = _trained(gpus=1, keep_findings=100)
+    stage.crash(0, "KeyError", "'lr'")
+    assert brief(stage.play(99)) == [("workload_crashed", "workload", 0)]
+    assert stage.play(100) == []
+    assert stage.ever == ["workload_crashed"]
+
+
+@pytest.mark.parametrize(
+    ("code", "blame"), [(79, "device"), (48, "device"), (13, "workload"), (31, "workload")]
+)
+def test_an_xid_just_before_a_crash_decides_its_blame(code, blame):
+    stage = _trained(gpus=1)
+    stage.xid(0, code)
+    stage.crash(0, message=CUDA_ERROR)
+    found = {finding.rule: finding for finding in stage.play(1)}
+    crash = found["workload_crashed"]
+    assert (len(found), crash.blame, crash.caused_by) == (2, blame, found["xid"].id)
+
+
+def test_an_old_xid_or_another_gpus_does_not():
+    stage = _trained(gpus=2)
+    stage.xid(0, 48)
+    stage.train(300)
+    stage.xid(1, 48)
+    stage.crash(0, message=CUDA_ERROR)
+    assert brief(stage.play(1))[-1] == ("workload_crashed", "unknown", 0)
+
+
+@pytest.mark.parametrize(
+    ("verdict", "blame"), [("pass", "workload"), ("fail", "device"), ("inconclusive", "unknown")]
+)
+def test_a_probe_afterwards_joins_the_finding(verdict, blame):
+    stage = _trained(gpus=1)
+    stage.probe(0)
+    stage.play(1)
+    stage.crash(0, message=CUDA_ERROR)
+    (before,) = stage.play(5)
+    assert (before.blame, "vitalsd check" in before.action) == ("unknown", True)
+    stage.probe(0, verdict)
+    after = stage.play(1)[-1]
+    assert (after.id, after.blame, after.evidence["probe_verdict"]) == (before.id, blame, verdict)
+
+
+def test_ranks_that_die_of_a_collective_timeout_are_victims():
+    stage = _trained(ranks=3, gpus=3)
+    for rank in (0, 2):
+        stage.ranks[rank].wait_in_backward()
+        stage.crash(rank, *TIMEOUT)
+    (finding,) = stage.play(1)
+    assert (finding.rank, finding.blame, finding.evidence["victims"]) == (1, "unknown", "0, 2")
+    stage.crash(1, "KeyError")
+    assert brief(stage.play(1)) == [("workload_crashed", "workload", 1)]
+
+
+def test_victims_alone_point_to_another_node():
+    stage = _trained(gpus=1)
+    stage.ranks[0].gauges["Torch.world_size"] = 2
+    stage.crash(0, *TIMEOUT)
+    (finding,) = stage.play(1)
+    assert (finding.rank, "another node" in finding.summary) == (None, True)
+
+
+def test_out_of_memory_absorbs_the_crash_and_blames_a_neighbour():
+    stage = _trained(gpus=1)
+    stage.crash(0, "OutOfMemoryError", out_of_memory="cuda")
+    assert brief(stage.play(20)) == [("out_of_memory", "workload", 0)]
+    stage.set_gpu(0, memory_total_bytes=80, processes=(GpuProcess(7, True, memory_used_bytes=60),))
+    assert brief(stage.play(1)) == [("out_of_memory", "system", 0)]
+    assert stage.ever == ["out_of_memory"]
+
+
+def test_a_search_for_the_batch_size_is_quiet_but_a_later_shortage_is_not():
+    stage = Stage(gpus=1)
+    stage.ranks[0].counters["CUDA.oom_errors"] = 3
+    assert stage.train() == []
+    stage.ranks[0].counters["CUDA.oom_errors"] += 1
+    assert [(f.rule, f.severity) for f in stage.train(1)] == [("out_of_memory", "warning")]
+    assert stage.train(70) == []
+
+
+def test_an_acknowledged_crash_stays_closed_until_the_job_crashes_again():
+    stage = _trained()
+    stage.crash(0)
+    stage.casebook.acknowledge(stage.play(1)[0].id, stage.now)
+    stage.restart_daemon()
+    assert stage.play(60) == []
+    stage.crash(0)
+    assert len(stage.play(1)) == 1
+
+
+def test_only_a_gauge_that_was_finite_counts_when_it_is_nan():
+    stage = Stage()
+    stage.ranks[0].gauges |= {"Eval.loss": math.nan, "Train.loss": 2.0}
+    assert stage.train() == []
+    stage.ranks[0].gauges["Train.loss"] = math.nan
+    (finding,) = stage.train()
+    assert (finding.rule, "Train.loss" in finding.summary) == ("non_finite", True)
+    stage.ranks[0].gauges["Train.loss"] = 2.0
+    assert stage.train(6) == []
+
+
+def test_nan_gradients_on_every_rank_are_one_finding_that_outlives_the_job():
+    stage = _trained(ranks=2, gpus=2)
+    stage.play(5, lambda actor: actor.counters.update({"Grad.non_finite": 1}))
+    for actor in stage.ranks:
+        actor.state = State.FINISHED
+    assert brief(stage.play(600)) == [("non_finite", "unknown", None)]
+
+
+def test_gradscalers_odd_overflow_is_quiet_and_a_long_run_is_not():
+    stage = _trained()
+    stage.ranks[0].gauges |= {"Grad.skipped_in_a_row": 3, "Grad.norm": math.nan}
+    assert stage.train() == []
+    stage.ranks[0].gauges["Grad.skipped_in_a_row"] = 20
+    assert brief(stage.train(1)) == [("non_finite", "workload", 0)]

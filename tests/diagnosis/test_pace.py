@@ -1,0 +1,94 @@
+import random
+
+from tests.diagnosis.stage import Stage, brief
+from vitalsd.model.devices import ClockEvent
+
+MIB = 1 << 20
+
+
+def _last_rank_lags(stage, wait=0.001):
+    def each(actor):
+        slow = actor is stage.ranks[-1]
+        actor.step(0.25, forward=0.18 if slow else 0.03, wait=wait if slow else 0.001)
+
+    stage.train()
+    return stage.play(60, each)
+
+
+def test_input_bound_absorbs_slowdown_and_clears():
+    stage = Stage(ranks=2)
+    stage.train()
+    assert brief(stage.train(10, seconds=0.5, forward=0.43, wait=0.4)) == [
+        ("input_bound", "workload", None)
+    ]
+    stage.train(100, seconds=0.5, forward=0.43, wait=0.4)
+    assert stage.train(15) == []
+    stage.train(100)
+    assert stage.ever == ["input_bound"]
+
+
+def test_a_share_that_hovers_at_the_threshold_does_not_flap():
+    stage, rng = Stage(), random.Random(0)
+    stage.play(600, lambda actor: actor.step(wait=rng.uniform(0.045, 0.06)))
+    assert stage.ever == ["input_bound"]
+
+
+def test_epoch_starts_checkpoints_and_a_slow_first_step_are_quiet():
+    stage = Stage(ranks=2)
+    stage.train(1, seconds=90, forward=80, steps=1)
+    for _ in range(10):
+        stage.train(15)
+        stage.play(20)
+        stage.train(1, seconds=20, forward=20, wait=20, steps=1)
+    assert stage.ever == []
+
+
+def test_a_straggler_on_a_throttled_gpu_is_the_devices():
+    stage = Stage(ranks=3, gpus=3)
+    assert brief(_last_rank_lags(stage)) == [("straggler", "unknown", 2)]
+    stage = Stage(ranks=3, gpus=3)
+    stage.set_gpu(2, clock_events=frozenset({ClockEvent.HARDWARE_THERMAL}))
+    throttled, straggler = _last_rank_lags(stage)
+    assert (straggler.blame, straggler.device, straggler.caused_by) == (
+        "device",
+        "GPU-2",
+        throttled.id,
+    )
+
+
+def test_a_straggler_that_waits_for_data_is_the_jobs():
+    stage = Stage(ranks=2, gpus=2)
+    assert brief(_last_rank_lags(stage, wait=0.15)) == [("straggler", "workload", 1)]
+    assert stage.ever == ["straggler"]
+
+
+def test_slowdown_is_against_the_jobs_own_pace_however_long_it_lasts():
+    stage = Stage()
+    stage.train()
+    assert stage.train(100, seconds=0.125) == []
+    (finding,) = stage.train(2000, seconds=0.2)
+    assert (finding.rule, round(finding.evidence["earlier_step_seconds"], 6)) == ("slowdown", 0.1)
+    assert stage.train(35) == []
+
+
+def _grow(stage, seconds, mib_per_second):
+    def each(actor):
+        actor.step()
+        size = actor.gauges.get("Process.private_bytes", 0)
+        actor.gauges["Process.private_bytes"] = size + mib_per_second * MIB
+
+    return stage.play(seconds, each)
+
+
+def test_a_fast_or_a_slow_leak_is_found_and_a_jump_is_not():
+    fast, slow, jump = Stage(), Stage(), Stage()
+    assert (
+        brief(_grow(fast, 12, 60))
+        == brief(_grow(slow, 850, 1))
+        == [("memory_growth", "workload", 0)]
+    )
+    assert _grow(fast, 200, 0) == []
+    for _ in range(3):
+        _grow(jump, 100, 0.01)
+        _grow(jump, 3, 2000)
+    assert (fast.ever, jump.ever) == (["memory_growth"], [])

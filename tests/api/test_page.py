@@ -168,11 +168,11 @@ def test_what_was_not_measured_is_a_dash():
 
 
 def test_a_drill_is_marked_and_kept_apart_from_real_results():
-    real = ProbeResult("cpu", "gemm_fp32", Verdict.PASS, NOW)
-    drill = ProbeResult("cpu", "gemm_fp32", Verdict.FAIL, NOW, "a bit differs", drill=True, seed=7)
-    text = Shown(probes=Probes("cpu", (drill, real)))["probes"]
-    assert "cpu 0 s ago pass gemm_fp32 cpu drill the fault was injected" in text
-    assert text.endswith("fail gemm_fp32 a bit differs (seed 7)")
+    real = ProbeResult("cpu", "memory", Verdict.FAIL, NOW, "a bit differs", seed=7)
+    drills = [ProbeResult("cpu", name, Verdict.FAIL, NOW, name, drill=True) for name in "ab"]
+    text = Shown(probes=Probes("cpu", (*drills, real)))["probes"]
+    assert "cpu 0 s ago fail memory · a bit differs (seed 7) cpu drill" in text
+    assert text.endswith("the fault was injected 0 s ago fail a, b")
 
 
 def test_reasons_to_doubt_the_page_come_before_the_verdict():

@@ -123,7 +123,8 @@ def test_a_lost_gpu_shows_in_light_and_dark_and_on_a_phone(page, start_daemon, t
 
 
 def test_behind_a_proxy_the_page_says_when_it_has_lost_the_daemon(page, start_daemon):
-    daemons, front = [start_daemon()], "http://127.0.0.1:9/nodes/a/"
+    daemons = [start_daemon()]
+    front = f"{daemons[0].url}/nodes/a/"
 
     def forward(route):
         if daemons[-1].process.poll() is not None:

@@ -15,8 +15,9 @@ from rich.console import Console
 from tests.support.fake_nvml import Driver
 from tests.support.programs import VITALSD, environment, run_vitalsd
 from tests.support.waiting import wait_for
-from vitalsd.cli.status.glance import blind_spot
+from vitalsd.cli.status.glance import blind_spot, warnings
 from vitalsd.cli.status.layout import layout
+from vitalsd.node.settings import Settings
 from vitalsd.registry import directory
 
 HOSTILE = "[bold]x[/] \x1b[2J"
@@ -127,6 +128,13 @@ def test_another_users_daemon_sees_these_jobs_only_in_the_shared_directory(monke
     assert "could not read 3" in blind_spot(theirs | {"dropped": {"unreadable_segment": 3}})
 
 
+def test_a_daemon_on_another_node_is_doubted_for_its_age_and_not_for_its_directories():
+    source = {"name": "workloads", "state": "up", "age_seconds": 95.0}
+    theirs = {"owner": "grace", "directories": [], "paused_until": None, "sources": [source]}
+    found = warnings(Settings(url="elsewhere.invalid:9480"), theirs)
+    assert list(found) == ["the daemon's last sample is 95 s old."]
+
+
 def test_a_large_job_shows_the_rank_at_fault_and_drills_are_marked():
     rank = {"steps": 9, "phase": "forward", "data_wait_share": None, "idle_seconds": 0}
     ranks = [rank | {"rank": n, "step_seconds": 1 - n / 100, "devices": []} for n in range(64)]
@@ -135,7 +143,7 @@ def test_a_large_job_shows_the_rank_at_fault_and_drills_are_marked():
     finding = {"id": "f", "rule": "straggler", "severity": "warning", "blame": "unknown"}
     finding |= {"workload": "big", "workload_id": "w", "rank": 63, "device": None, "drill": False}
     finding |= {"caused_by": None, "summary": "", "action": "", "evidence": {}, "opened_at": when}
-    probe = {"device": "cpu", "probe": "memory", "verdict": "fail", "drill": True, "seed": 5}
+    probe = {"device": "cpu", "probe": "memory", "verdict": "fail", "seed": 5}
     probe |= {"reason": "a bit", "flops_per_second": None, "bytes_per_second": None}
     seen = {
         "verdict": "unknown",
@@ -145,7 +153,7 @@ def test_a_large_job_shows_the_rank_at_fault_and_drills_are_marked():
         "devices": [],
         "findings": [finding],
         "workloads": [job | {"rank_progress": ranks}],
-        "probes": [probe | {"finished_at": when}],
+        "probes": [probe | {"finished_at": when, "drill": drill} for drill in (True, False)],
     }
     console = Console(width=80, color_system=None)
     with console.capture() as captured:
@@ -153,7 +161,8 @@ def test_a_large_job_shows_the_rank_at_fault_and_drills_are_marked():
     text = flowed(captured.get())
     assert "6 9 940 ms - 0 s forward 63 ! 9 370 ms - 0 s forward and 56 more ranks" in text
     assert "GPUs: none found" in text
-    assert "cpu drill: 1 fail, 5 min ago fail (drill) memory: a bit; --seed 5 replays it" in text
+    assert "cpu 1 fail, 5 min ago fail memory: a bit; --seed 5 replays it cpu drill" in text
+    assert text.endswith("drill: 1 fail, 5 min ago")
 
 
 @pytest.fixture

@@ -63,15 +63,24 @@ def headline(summary: str) -> tuple[str, str]:
     return first, "".join(rest)
 
 
+_UNITS: dict[str, Callable[[float], str]] = {
+    "_bytes": size,
+    "_seconds": duration,
+    "_watts": watts,
+    "_celsius": celsius,
+    "_hertz": lambda hertz: f"{hertz / 1e6:.0f} MHz",
+}
+
+
 def fact(name: str, value: float | str) -> tuple[str, str]:
     """A label and a text for one piece of evidence, whose name ends in its unit."""
     if isinstance(value, str):
         return spaced(name), value
-    stem, _, unit = name.rpartition("_")
-    if stem and unit == "bytes":
-        return spaced(stem), size(value)
-    if stem and unit == "seconds":
-        return spaced(stem), duration(value)
-    if unit in ("share", "ratio"):
+    for unit, show in _UNITS.items():
+        if name.endswith(unit):
+            return spaced(name.removesuffix(unit)), show(value)
+    if name.endswith(("share", "ratio")):
         return spaced(name), percent(value)
+    if name.endswith("per_second"):
+        return spaced(name), f"{value:.3g}"
     return spaced(name), number(value).replace(",", "")  # it may be a PID or a seed

@@ -15,6 +15,7 @@ Item = Mapping[str, Any]
 
 _LISTS = ("findings", "workloads", "devices", "probes")
 _TIMEOUT_SECONDS = 10.0
+_STALE_SECONDS = 30.0
 
 
 def _items(settings: Settings, path: str) -> Iterator[Item]:
@@ -51,11 +52,14 @@ def blind_spot(status: Item) -> str | None:
     return None
 
 
-def _warnings(settings: Settings, status: Item) -> Iterator[str]:
+def warnings(settings: Settings, status: Item) -> Iterator[str]:
     if _is_here(settings.daemon_url) and (problem := blind_spot(status)):
         yield problem
     if status["paused_until"]:
         yield "the daemon is paused and does not watch the GPUs; `vitalsd resume` ends that."
+    ages = [source["age_seconds"] for source in status["sources"] if source["state"] == "up"]
+    if (age := min(ages, default=0)) > _STALE_SECONDS:
+        yield f"the daemon's last sample is {age:.0f} s old."
     for source in status["sources"]:
         if source["state"] == "down":
             yield f"the source {source['name']} is down: {source['detail']}"
@@ -68,4 +72,4 @@ def glance(settings: Settings) -> Item:
         url = settings.daemon_url
         raise DaemonError(f"{url} gives no verdict; give the address of a vitalsd with --url")
     lists = {name: list(_items(settings, f"/v1/{name}")) for name in _LISTS}
-    return status | {"warnings": list(_warnings(settings, status))} | lists
+    return status | {"warnings": list(warnings(settings, status))} | lists

@@ -36,7 +36,8 @@ def _ago(moment: str, now: float) -> str:
 
 def _finding(item: Item, rules: Mapping[str, str], gpus: Mapping[str, str], now: float) -> Parts:
     drill = " (drill)" * item["drill"]
-    title = cell(f"{item['severity']}: {item['rule']}{drill}", _SEVERITY_STYLES[item["severity"]])
+    style = "" if drill else _SEVERITY_STYLES[item["severity"]]
+    title = cell(f"{item['severity']}: {item['rule']}{drill}", style)
     yield Text.assemble(" ", title, cell(f", opened {_ago(item['opened_at'], now)}"))
     rank = None if item["rank"] is None else f"rank {item['rank']}"
     places = (item["workload"], rank, gpus.get(item["device"], item["device"]))
@@ -163,7 +164,7 @@ def _probe_rows(name: str, results: Sequence[Item], now: float) -> Iterator[tupl
     yield f" {name}", cell(f"{'drill: ' * results[0]['drill']}{tally}, {ago}")
     alike = defaultdict(list)
     for result in results:
-        if result["verdict"] != "pass":
+        if result["verdict"] != ("fail" if result["drill"] else "pass"):  # else it is no news
             alike[result["verdict"], tables.probe_detail(result)].append(result)
     for (_, detail), same in sorted(alike.items()):
         probes = "all" if len(same) == len(results) > 1 else ", ".join(r["probe"] for r in same)

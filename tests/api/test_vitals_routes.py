@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 from datetime import UTC, datetime
 
@@ -104,7 +105,7 @@ def test_a_restart_picks_up_running_jobs_and_their_dead_helpers(
         os.wait(); pause()
         vitalsd.step(); pause()
     """)
-    wait_for(lambda: len(list(segment_dir.iterdir())) == 1)
+    wait_for(lambda: len(list(segment_dir.glob("*.seg"))) == 1)
     assert daemon.stop(how) == (0 if how == signal.SIGTERM else -how)
     program.resume()
     assert start_daemon().value("torch_vital_step_count_total") == 3
@@ -120,7 +121,7 @@ def test_skipped_files_and_dropped_values_are_counted(start_daemon, segment_dir)
 
 def test_a_failing_source_shows_as_down_and_recovers(start_daemon, segment_dir):
     daemon = start_daemon()
-    segment_dir.rmdir()
+    shutil.rmtree(segment_dir)
     segment_dir.write_text("no longer a directory")
     wait_for(lambda: daemon.value("vitalsd_source_up", source="workloads") == 0)
     (source,) = [s for s in daemon.get("/v1/status")["sources"] if s["name"] == "workloads"]

@@ -1,7 +1,7 @@
 """Turns each sample's observations into findings that open once, and close once."""
 
 import secrets
-from collections import deque
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,7 +10,7 @@ from vitalsd.diagnosis.thresholds import Thresholds
 from vitalsd.model.findings import Finding, Rule, Severity, gravity
 
 MAX_CLOSED = 1000
-MAX_OPEN_FOR_WORKLOADS = 2000
+MAX_OPEN_FOR_WORKLOADS = 2000  # one user may have half of what the others leave
 _NEEDING_TIME = (
     Rule.INPUT_BOUND,
     Rule.STRAGGLER,
@@ -19,6 +19,7 @@ _NEEDING_TIME = (
     Rule.THROTTLED,
     Rule.LINK_DEGRADED,
 )
+_Held = Counter[int | None]  # how many cases each user has
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Case:
     finding: Finding
     seen_at: float
     lasts_until: float | None
+    uid: int | None = None  # its workload's owner
 
 
 def _finding(seen: Observation, id: str, opened_at: float) -> Finding:
@@ -47,7 +49,9 @@ class Casebook:
         self._thresholds = thresholds
         self.cases = {case.key: case for case in cases}
         self._is_restored = bool(self.cases)
-        self._closed = deque(closed, MAX_CLOSED)
+        self._closed: list[tuple[int | None, Finding]] = [(None, each) for each in closed]
+        self._refused: set[Key] = set()
+        self.dropped: Counter[str] = Counter()
 
     def _relearning(self, key: Key) -> float:
         """How long a rule needs, with its timeline lost, to see again what it saw before."""
@@ -62,7 +66,7 @@ class Casebook:
         still_open = (
             case.finding for case in self.cases.values() if case.finding.closed_at is None
         )
-        return (*sorted(still_open, key=gravity), *reversed(self._closed))
+        return (*sorted(still_open, key=gravity), *(each for _, each in reversed(self._closed)))
 
     @property
     def observed(self) -> dict[Key, float]:
@@ -77,9 +81,11 @@ class Casebook:
             for key, case in self.cases.items():
                 self.cases[key] = replace(case, seen_at=now + self._relearning(key))
         absorbed = {key for seen in observations for key in seen.absorbs}
+        held = Counter(case.uid for case in self.cases.values() if case.finding.workload_id)
         for seen in observations:
-            self._note(seen, now, seen.key in absorbed)
+            self._note(seen, now, seen.key in absorbed, held)
         causes = {seen.key: seen.causes for seen in observations}
+        self._refused.intersection_update(causes)
         for key, case in list(self.cases.items()):
             if key.subject in unseen and key not in causes:
                 self.cases[key] = case = replace(case, seen_at=max(case.seen_at, now))
@@ -92,23 +98,32 @@ class Casebook:
         for key, candidates in causes.items():
             self._link(key, candidates)
 
-    def _note(self, seen: Observation, now: float, absorbed: bool) -> None:
-        case = self.cases.get(seen.key)
+    def _note(self, seen: Observation, now: float, absorbed: bool, held: _Held) -> None:
+        case, uid = self.cases.get(seen.key), seen.workload.uid if seen.workload else None
         if case and case.finding.closed_at is None:
             finding = _finding(seen, case.finding.id, case.finding.opened_at)
             finding = replace(finding, caused_by=case.finding.caused_by)
         elif case and (absorbed or not _is_news(seen, case)):
             finding = case.finding
-        elif (seen.lasts_until or now) < now or self._is_full(seen):
+        elif (seen.lasts_until or now) < now or not (case or self._admits(seen.key, uid, held)):
             return
         else:
             finding = _finding(seen, secrets.token_hex(4), now)
             if absorbed:  # it never opens, not even when what absorbed it has cleared
                 finding = replace(finding, closed_at=now)
-        self.cases[seen.key] = Case(seen.key, finding, now, seen.lasts_until)
+        self.cases[seen.key] = Case(seen.key, finding, now, seen.lasts_until, uid)
 
-    def _is_full(self, seen: Observation) -> bool:
-        return seen.workload is not None and len(self.cases) >= MAX_OPEN_FOR_WORKLOADS
+    def _admits(self, key: Key, uid: int | None, held: _Held) -> bool:
+        """A GPU's finding always opens."""
+        if uid is None:
+            return True
+        if held[uid] + held.total() < MAX_OPEN_FOR_WORKLOADS:
+            held[uid] += 1
+            return True
+        if key not in self._refused:
+            self._refused.add(key)
+            self.dropped["open_finding_limit"] += 1
+        return False
 
     def _link(self, key: Key, candidates: Iterable[Key]) -> None:
         case = self.cases.get(key)
@@ -122,7 +137,11 @@ class Casebook:
         if case.finding.closed_at is None:
             finding = replace(case.finding, closed_at=now, acknowledged=acknowledged)
             self.cases[key] = replace(case, finding=finding)
-            self._closed.append(finding)
+            self._closed.append((case.uid, finding))
+            if len(self._closed) > MAX_CLOSED:  # the oldest of whoever has the most
+                owners = [uid for uid, _ in self._closed]
+                del self._closed[owners.index(Counter(owners).most_common(1)[0][0])]
+                self.dropped["closed_finding_limit"] += 1
 
     def acknowledge(self, id: str, now: float) -> None:
         for key, case in list(self.cases.items()):

@@ -17,10 +17,13 @@ from vitalsd.diagnosis.rules import (
     xids,
 )
 from vitalsd.diagnosis.scene import Observation, Scene
+from vitalsd.model.workloads import State
 
 log = logging.getLogger(__name__)
 
 Check = Callable[[Scene], Iterable[Observation]]
+
+_JUDGED_SECONDS = 10.0
 
 DEVICE_RULES: tuple[Check, ...] = (
     health.device_lost,
@@ -60,7 +63,12 @@ def observe(scene: Scene, dropped: Counter[str]) -> list[Observation]:
     """The devices go first, so that a job's blame can rest on what this very sample shows."""
     found = [each for rule in DEVICE_RULES for each in _apply(rule, scene, dropped)]
     observed = {each.key: scene.now for each in found} | dict(scene.open)
+    troubled = {key.subject for key in observed}
     for workload in scene.workloads:
+        # What has ended records nothing more, so one that was found sound will stay so.
+        is_old = workload.ended_at is not None and scene.now - workload.ended_at > _JUDGED_SECONDS
+        if is_old and workload.id not in troubled and workload.state is not State.CRASHED:
+            continue
         alone = replace(scene, workloads=(workload,), open=observed)
         found += [each for rule in WORKLOAD_RULES for each in _apply(rule, alone, dropped)]
     return found

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from statistics import median
 from typing import TypeVar
@@ -195,10 +196,13 @@ def advance(
             key = (workload.id, rank.number)
             track = timeline.ranks.get(key)
             if track is None or workload.ended_at is None or workload.ended_at == now:
-                track = _rank_track(track, rank, earlier.get(key), gpus[key], now)
-            if track.steps > (track.points[-1].steps if track.points else track.first_steps):
-                track = _with_step(track, rank, now, pace_window)
-            ranks[key] = track
+                # One job's absurd figures must not fail everyone's sample.
+                with suppress(ArithmeticError):
+                    track = _rank_track(track, rank, earlier.get(key), gpus[key], now)
+                    points = track.points
+                    if track.steps > (points[-1].steps if points else track.first_steps):
+                        track = _with_step(track, rank, now, pace_window)
+            ranks[key] = track or RankTrack(None, now, now)
     tracks = {
         gpu.device: _device_track(timeline.devices.get(gpu.device, DeviceTrack()), gpu, now)
         for gpu in devices

@@ -1,6 +1,6 @@
 """Turns the changes between two samples into events, and keeps each GPU's throughput record."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 
 from vitalsd.model.findings import Event, EventKind, Finding
@@ -9,8 +9,9 @@ from vitalsd.model.workloads import OWN_WORKLOAD, Workload
 from vitalsd.model.xids import XidEvent
 from vitalsd.node.state import NodeState
 from vitalsd.probes.schedule import describe
+from vitalsd.sources.workloads.allowance import newest_within
 
-MAX_EVENTS = 5000
+MAX_EVENTS = 10_000  # for all users together, the node's own events counting as one more user's
 RECORD_LENGTH = 20
 
 
@@ -41,7 +42,9 @@ def _finding(finding: Finding) -> Event:
 class Chronicle:
     def __init__(self, events: Iterable[Event], results: Iterable[ProbeResult]) -> None:
         """Both are from before a restart, oldest first."""
-        self.events = tuple(events)[-MAX_EVENTS:]
+        self.events = tuple(events)
+        self.owners: dict[str, int] = {}  # UIDs by workload id; replaced, never changed
+        self.dropped: Counter[str] = Counter()
         self._records: dict[str, deque[ProbeResult]] = {}
         self._news: list[Event | ProbeResult | Workload] = []
         self._keep_throughput(results)
@@ -75,17 +78,31 @@ class Chronicle:
             events += [_xid(event) for event in state.xids if event.key not in known]
         earlier = {workload.id: workload for workload in before.workloads}
         for workload in state.workloads:
-            if workload.name != OWN_WORKLOAD:
+            if workload.name != OWN_WORKLOAD and workload is not earlier.get(workload.id):
                 events += (changes := list(_workload(workload, earlier.get(workload.id))))
                 if changes and workload.ended_at is not None:
                     self._news.append(workload)
         stood = {(finding.id, finding.closed_at) for finding in before.findings}
         events += [_finding(f) for f in state.findings if (f.id, f.closed_at) not in stood]
+        if events:
+            self._note_owners(state)
         self._add(events)
+
+    def _note_owners(self, state: NodeState) -> None:
+        named = {event.workload_id for event in self.events}
+        named.update(finding.workload_id for finding in state.findings)
+        still_named = {id: uid for id, uid in self.owners.items() if id in named}
+        self.owners = still_named | {workload.id: workload.uid for workload in state.workloads}
+
+    def _user(self, event: Event) -> object:
+        return event.workload_id and self.owners.get(event.workload_id, "before the restart")
 
     def _add(self, events: Sequence[Event]) -> None:
         """After a restart the kernel log and the totals tell of old things again."""
         if events:
             known = {event.id for event in self.events}
             self._news += (fresh := [event for event in events if event.id not in known])
-            self.events = tuple(sorted((*self.events, *fresh), key=lambda e: e.time))[-MAX_EVENTS:]
+            every = sorted((*self.events, *fresh), key=lambda event: event.time)
+            self.events = tuple(newest_within(MAX_EVENTS, every, self._user))
+            if excess := len(every) - len(self.events):
+                self.dropped["event_limit"] += excess

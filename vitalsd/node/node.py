@@ -5,6 +5,7 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Self
 
@@ -15,7 +16,8 @@ from vitalsd.node import places
 from vitalsd.node.history.store import History
 from vitalsd.node.pause import Pause
 from vitalsd.node.sampler import Sampler
-from vitalsd.node.settings import Settings
+from vitalsd.node.scribe import Scribe
+from vitalsd.node.settings import Settings, StartError
 from vitalsd.node.state import NodeState
 from vitalsd.probes.run import recording_as
 from vitalsd.registry import layout
@@ -36,29 +38,37 @@ class Node:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.state = NodeState()
-        self._lock = places.lock_state_dir(settings.state_dir)
-        self.token = places.kept_secret(settings.token_path)
+        with ExitStack() as held:
+            held.enter_context(places.lock_state_dir(settings.state_dir))
+            self.token = places.kept_secret(settings.token_path)
+            kept, visited = places.segment_directories(settings, held)
+            self._held = held.pop_all()
         self.pause = Pause(settings.state_dir / "pause")
         self._stop = threading.Event()
         self._wake = threading.Event()
         self._sampled = threading.Condition()
         self._thread = threading.Thread(target=self._loop, name="sampling", daemon=True)
-        self._dropped = Counter(dict.fromkeys(layout.DROPS, 0))
+        self.dropped = Counter(dict.fromkeys(layout.DROPS, 0))
         self._acknowledged: deque[str] = deque()
 
         state_dir = settings.state_dir
         own_run = places.kept_secret(state_dir / "own-run")
-        self.directories = places.segment_directories(settings)
-        workloads = WorkloadSource(
-            self.directories, self._dropped, settings.retain, state_dir / "totals", own_run
-        )
+        self.directories = [*visited, *kept]
+        try:
+            workloads = WorkloadSource(
+                kept, self.dropped, settings.retain, state_dir / "totals", own_run, visited=visited
+            )
+        except OSError as error:
+            self._held.close()
+            raise StartError(f"cannot use {error.filename}: {error.strerror}") from None
         self.history = History(
-            state_dir / "history.db", settings.history_age, settings.history_bytes, self._dropped
+            state_dir / "history.db", settings.history_age, settings.history_bytes, self.dropped
         )
         variables = recording_as(OWN_WORKLOAD, own_run, settings.dir)
         past = self.history.load()
+        self._scribe = Scribe(self.history, self.dropped)
         self._sampler = Sampler(
-            settings, workloads, self._dropped, variables, past, state_dir / "gpus.json"
+            settings, workloads, self.dropped, variables, past, state_dir / "gpus.json"
         )
 
     def _sample(self, now: float) -> NodeState:
@@ -66,9 +76,11 @@ class Node:
         while self._acknowledged:
             sampler.casebook.acknowledge(self._acknowledged.popleft(), now)
         state = sampler.sample(now, self.pause.until(now))
-        cases = list(sampler.casebook.cases.values())
-        self.history.save(now, sampler.chronicle.take_news(), cases, state.findings)
-        return replace(state, sources=(*state.sources, self.history.status))
+        casebook, chronicle = sampler.casebook, sampler.chronicle
+        news, cases = chronicle.take_news(), list(casebook.cases.values())
+        history = self._scribe.save(now, news, cases, state.findings, chronicle.owners)
+        dropped = {**state.dropped, **casebook.dropped, **chronicle.dropped}
+        return replace(state, sources=(*state.sources, history), dropped=dropped)
 
     def _loop(self) -> None:
         while not self._stop.is_set():
@@ -76,8 +88,8 @@ class Node:
             try:
                 self.state = self._sample(time.time())
             except Exception:  # the state then ages, and /readyz says so
-                self._dropped["sample_error"] += 1
-                if self._dropped["sample_error"] == 1:
+                self.dropped["sample_error"] += 1
+                if self.dropped["sample_error"] == 1:
                     log.exception("a sample failed")
             with self._sampled:
                 self._sampled.notify_all()
@@ -138,4 +150,4 @@ class Node:
         self._stop.set()
         self._wake.set()
         self._thread.join(_STOP_SECONDS)
-        self._lock.close()
+        self._held.close()

@@ -1,33 +1,61 @@
 """The daemon's directories: made, checked and locked before anything else starts."""
 
 import fcntl
+import logging
 import os
 import secrets
+import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
 
+from vitalsd.node.claim import Claimed, claiming
 from vitalsd.node.settings import Settings, StartError
 from vitalsd.registry import directory
 
+log = logging.getLogger(__name__)
 
-def segment_directories(settings: Settings) -> list[Path]:
-    """The directories to read. The daemon's own engine writes to the first that it may."""
+
+def _defaults() -> tuple[list[Path], list[Path]]:
+    shared, kept = Path(directory.SHARED), []
     try:
-        if settings.dir is None:
-            return [Path(directory.SHARED), Path(directory.make_private())]
-        settings.dir.mkdir(parents=True, exist_ok=True)
-        os.listdir(settings.dir)
+        kept.append(Path(directory.make_private()))
+    except PermissionError as error:  # another user took the name, which must not stop us
+        log.warning("jobs that do not write to %s will not be seen: %s", shared, error)
+    if shared.is_dir() and shared.stat().st_uid == os.geteuid():
+        return [shared, *kept], []
+    return kept, [shared]
+
+
+def segment_directories(settings: Settings, held: ExitStack) -> tuple[list[Path], list[Path]]:
+    """Those that are claimed until `held` closes, and those that are only visited.
+
+    The shared directory is its owner's daemon's to keep, unless `dir` names it.
+    """
+    folder = settings.dir or Path(directory.private())
+    try:
+        kept, visited = ([settings.dir], []) if settings.dir else _defaults()
+        for folder in kept:
+            folder.mkdir(parents=True, exist_ok=True)
+            held.enter_context(claiming(folder))
     except OSError as error:
         raise StartError(
-            f"cannot use the segment directory: {error}; choose one with --dir"
+            f"cannot write to the segment directory {folder}: {error.strerror}; "
+            "choose another with --dir"
         ) from None
-    return [settings.dir]
+    except Claimed:
+        raise StartError(
+            f"another daemon uses {folder}; stop it, or choose another with --dir"
+        ) from None
+    return kept, visited
 
 
 def lock_state_dir(state_dir: Path) -> BinaryIO:
     """Held until the file is closed. Two daemons would each count half of the dead segments."""
     try:
         state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=state_dir).close()
+        (state_dir / "lock").touch(mode=0o600)  # whoever can open it can hold it
         lock = (state_dir / "lock").open("wb")
     except OSError as error:
         raise StartError(

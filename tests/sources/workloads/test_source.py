@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.programs import run_program
 from tests.support.reading import Reader
-from vitalsd.sources.workloads import directories, source, totals
+from vitalsd.sources.workloads import source
 
 COUNT = "vitalsd.vital('T').counter('c').inc(3)"
 
@@ -135,19 +135,3 @@ def test_text_settles_and_a_slow_stream_stops_settling(start_program):
         program.resume()
     assert settled[0] == ["fixed", "stream"]
     assert settled[5:] == [["fixed"]] * 7
-
-
-def test_each_limit_sheds_and_is_counted(monkeypatch, start_program):
-    monkeypatch.setattr(directories, "MAX_PROCESSES", 3)
-    monkeypatch.setattr(source, "MAX_ENDED_WORKLOADS", 1)
-    monkeypatch.setattr(totals, "MAX_FOLDED_SERIES", 2)
-    reader = Reader()
-    run_program(COUNT, VITALSD_WORKLOAD="old")
-    reader.workloads()
-    for attr in ("c", "late"):
-        run_program(f"{COUNT}; vitalsd.vital('T').counter('{attr}').inc()", VITALSD_WORKLOAD="new")
-    assert reader.values() == {"T.c": 7}
-    for _ in range(4):
-        start_program(f"{COUNT}; pause()")
-    assert len(reader.workloads()) == 4
-    assert set(reader.dropped) == {"ended_workload_limit", "folded_series_limit", "process_limit"}

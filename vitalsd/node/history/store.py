@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,18 +17,22 @@ from vitalsd.model.probes import ProbeResult
 from vitalsd.model.sources import SourceState, SourceStatus
 from vitalsd.model.workloads import Workload
 from vitalsd.node.history import schema
+from vitalsd.sources.workloads.allowance import newest_within
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 _LOADED_ROWS = 5000
-_MAX_UNSAVED = 10_000
+_MAX_UNSAVED = 20_000  # for all users together
+_READ_SECONDS = 5.0
 _PRUNE_SECONDS = 600.0
 _RETRY_SECONDS = 5.0
 _BAD_ROW = (ValueError, KeyError, TypeError)
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 _AGEING = ("workloads", "probes", "events", "findings")
+# A row about a workload has "@" and its owner's UID after its id. The node's own give "".
+_OWNER = "substr(id, instr(id || '@', '@'))"
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,21 @@ def _essence(case: Case) -> object:
         f.evidence.keys(),
         case.lasts_until is None,
     )
+
+
+def _owner(thing: schema.Kept, owners: Mapping[str, int]) -> int | None:
+    if isinstance(thing, Event | Finding):
+        return owners.get(thing.workload_id or "")
+    return thing.uid if isinstance(thing, Workload) else None
+
+
+def newest_unsaved(
+    things: Sequence[schema.Kept], owners: Mapping[str, int], dropped: Counter[str]
+) -> list[schema.Kept]:
+    kept = newest_within(_MAX_UNSAVED, things, lambda thing: _owner(thing, owners))
+    if excess := len(things) - len(kept):
+        dropped["history_backlog_limit"] += excess
+    return kept
 
 
 class History:
@@ -107,13 +126,18 @@ class History:
 
     def _read(self, kind: type[T], clause: str, *values: object) -> list[T]:
         found = []
-        with self._lock:
-            try:
-                query = f"SELECT body FROM {schema.TABLES[kind]} {clause}"
-                rows = self._connection().execute(query, values).fetchall()
-            except (sqlite3.Error, schema.LaterVersion) as error:
-                self._fail(error)
-                return []
+        if not self._lock.acquire(timeout=_READ_SECONDS):  # or a stuck write takes every thread
+            self._dropped["history_error"] += 1
+            return []
+        try:
+            table = schema.TABLES[kind]
+            query = f"SELECT body FROM {table} {clause.format(table=table)}"
+            rows = self._connection().execute(query, values).fetchall()
+        except (sqlite3.Error, schema.LaterVersion) as error:
+            self._fail(error)
+            return []
+        finally:
+            self._lock.release()
         for (body,) in reversed(rows):
             try:
                 found.append(schema.parse(kind, body))
@@ -122,7 +146,10 @@ class History:
         return found
 
     def load(self) -> Past:
-        newest = "ORDER BY time DESC LIMIT ?"
+        turn = f"row_number() OVER (PARTITION BY {_OWNER} ORDER BY time DESC)"
+        newest = (
+            f"WHERE id IN (SELECT id FROM {{table}} ORDER BY {turn} LIMIT ?) ORDER BY time DESC"
+        )
         closed = self._read(Finding, newest, MAX_CLOSED)
         self._saved_findings = {finding.id for finding in closed}
         events, results = (
@@ -133,7 +160,8 @@ class History:
 
     def workload(self, id: str) -> Workload | None:
         """An ended workload, with its last vitals. From any thread."""
-        return next(iter(self._read(Workload, "WHERE id = ?", id)), None)
+        with_any_owner = "WHERE id = ? OR id BETWEEN ? AND ? ORDER BY time"
+        return next(iter(self._read(Workload, with_any_owner, id, f"{id}@", f"{id}@~")), None)
 
     def save(
         self,
@@ -141,24 +169,23 @@ class History:
         news: Iterable[schema.Kept],
         cases: Sequence[Case],
         findings: Iterable[Finding],
+        owners: Mapping[str, int] = {},
     ) -> None:
-        """What cannot be written now waits for the next call, up to a limit."""
+        """What cannot be written now waits, up to a limit. `owners` are UIDs by workload id."""
         closed = {finding.id: finding for finding in findings if finding.closed_at is not None}
         self._unsaved += [*news, *(f for id, f in closed.items() if id not in self._saved_findings)]
         self._saved_findings = set(closed)
-        if (excess := len(self._unsaved) - _MAX_UNSAVED) > 0:
-            self._dropped["history_backlog_limit"] += excess
-            del self._unsaved[:excess]
+        self._unsaved = newest_unsaved(self._unsaved, owners, self._dropped)
         if time.monotonic() < self._retry_at:
             return
         with self._lock:
             try:
-                self._write(now, cases)
+                self._write(now, cases, owners)
                 self.status = SourceStatus("history", SourceState.UP, self._note, now)
             except (sqlite3.Error, schema.LaterVersion) as error:
                 self._fail(error)
 
-    def _write(self, now: float, cases: Sequence[Case]) -> None:
+    def _write(self, now: float, cases: Sequence[Case], owners: Mapping[str, int]) -> None:
         essence, is_due = list(map(_essence, cases)), now - self._pruned_at >= _PRUNE_SECONDS
         if not (self._unsaved or is_due or essence != self._saved_cases or self._database is None):
             return
@@ -169,7 +196,8 @@ class History:
                 things = [*things, *cases]
             for thing in things:
                 insert = f"INSERT OR REPLACE INTO {schema.TABLES[type(thing)]} VALUES (?, ?, ?)"
-                database.execute(insert, schema.row(thing))
+                (id, at, body), uid = schema.row(thing), _owner(thing, owners)
+                database.execute(insert, (id if uid is None else f"{id}@{uid}", at, body))
             if is_due:
                 for table in _AGEING:
                     database.execute(f"DELETE FROM {table} WHERE time < ?", [now - self._max_age])
@@ -178,7 +206,7 @@ class History:
         self._unsaved, self._saved_cases = [], essence
 
     def _shrink(self, database: sqlite3.Connection) -> None:
-        """Takes the oldest tenth of the largest table, until the pages in use fit."""
+        """Takes the oldest tenth of the most that one user has in one table, until all fits."""
 
         def one(query: str) -> int:
             return int(database.execute(query).fetchone()[0] or 0)
@@ -186,13 +214,18 @@ class History:
         while (one("PRAGMA page_count") - one("PRAGMA freelist_count")) * one(
             "PRAGMA page_size"
         ) > self._max_bytes:
-            size, table = max((one(f"SELECT sum(length(body)) FROM {t}"), t) for t in _AGEING)
-            if not size:
+            shares = " UNION ALL ".join(
+                f"SELECT sum(length(body)), count(*), '{t}', {_OWNER} FROM {t} GROUP BY 4"
+                for t in _AGEING
+            )
+            if not (largest := max(database.execute(shares), default=None)):
                 return
-            tenth = 1 + one(f"SELECT count(*) FROM {table}") // 10
-            oldest = f"SELECT id FROM {table} ORDER BY time LIMIT {tenth}"
-            removed = database.execute(f"DELETE FROM {table} WHERE id IN ({oldest})").rowcount
-            self._dropped["history_size_limit"] += removed
+            _, rows, table, owner = largest
+            oldest = f"SELECT id FROM {table} WHERE {_OWNER} = ? ORDER BY time LIMIT ?"
+            tenth = database.execute(
+                f"DELETE FROM {table} WHERE id IN ({oldest})", (owner, 1 + rows // 10)
+            )
+            self._dropped["history_size_limit"] += tenth.rowcount
 
     def _disconnect(self) -> None:
         if self._database:

@@ -1,69 +1,69 @@
-"""Finds the segments in the segment directories and keeps a reader on each."""
+"""Lists the segment directories, says whose each segment is, and clears away what is left over."""
 
 import fcntl
 import logging
 import os
+import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
-from vitalsd.model.workloads import State
-from vitalsd.registry import layout
-from vitalsd.sources.workloads.segment import Reading, SegmentReader
+from vitalsd.registry import directory, layout
 
 log = logging.getLogger(__name__)
 
-MAX_PROCESSES = 4096
-MAX_LIVE_SERIES = 1_000_000
-_MAX_LOGGED_SKIPS = 100
+CLAIM_PREFIX = ".daemon-"
+UNFINISHED_SECONDS = 30.0  # a writer needs a millisecond to finish one
+_WRITERS_PREFIX = "vitals-"
 
 
-def _as_dead(reading: Reading) -> Reading:
-    if not reading.alive:
-        return reading
-    return replace(reading, process=replace(reading.process, state=State.VANISHED))
+def is_writers(path: str) -> bool:
+    """Whether it is named as a writer names its files. Nothing else is ever removed unread."""
+    return os.path.basename(path).startswith(_WRITERS_PREFIX)
 
 
 class Directories:
-    def __init__(self, paths: Sequence[Path], dropped: Counter[str], claim: bool) -> None:
-        """With `claim`, writers are told that dead segments will be counted, and leave them."""
-        self._paths, self._dropped, self._claim = paths, dropped, claim
+    def __init__(self, kept: Sequence[Path], visited: Sequence[Path], dropped: Counter[str]):
+        """In those `kept`, dead segments are ours to remove, and writers are told to leave them."""
+        self._kept, self._visited, self._dropped = set(map(str, kept)), visited, dropped
+        self._paths = [*kept, *visited]
         self._held: dict[Path, int] = {}
-        self._readers: dict[str, SegmentReader] = {}
-        self._skipped: set[str] = set()
-        self._logged = 0
+        self._owners: dict[str, int | None] = {}  # None for one that is not for us to read
+        self._foreign = 0
+        self._tidied_at = 0.0
 
-    def read(self, ignore: set[str]) -> dict[str, Reading]:
-        """Every segment's reading by path, but for those to `ignore`."""
-        present = [path for folder in self._paths for path in self._list(folder)]
-        self._skipped.intersection_update(present)
-        readings: dict[str, Reading] = {}
-        series = 0
-        # Known segments go first, so that a flood of new ones cannot displace them.
-        for path in dict.fromkeys([*self._readers, *present]):
-            if path in ignore:
-                self._readers.pop(path, None)
-            elif not path.endswith(layout.SUFFIX):
-                self._skip(path, "foreign_file", "it is not a segment")
-            elif path not in self._readers and (
-                len(readings) >= MAX_PROCESSES or series >= MAX_LIVE_SERIES
-            ):
-                self._skip(path, "process_limit", "the daemon is at its limit")
-            elif reading := self._read(path):
-                readings[path] = reading
-                series += len(reading.numbers) + len(reading.texts)
-        return readings
+    def segments(self) -> dict[str, int]:
+        """Each one's owner, by path."""
+        owners, unfinished, foreign = {}, [], 0
+        for folder in self._paths:
+            prefix, is_visited = f"{folder}/", folder in self._visited
+            for name in self._list(folder):
+                if name.endswith(layout.SUFFIX):
+                    path = prefix + name
+                    is_known = path in self._owners
+                    owners[path] = self._owners[path] if is_known else _owner(path, is_visited)
+                elif name.endswith(layout.UNFINISHED_SUFFIX) and name.startswith(_WRITERS_PREFIX):
+                    unfinished.append(prefix + name)
+                elif not name.startswith(CLAIM_PREFIX):
+                    foreign += 1
+        self._owners = owners
+        self._count_foreign(foreign)
+        self._tidy(unfinished)
+        return {path: uid for path, uid in owners.items() if uid is not None}
 
     def _list(self, folder: Path) -> list[str]:
         try:
             found = os.listdir(folder)
+            if str(folder) in self._kept:
+                self._hold(folder)
         except FileNotFoundError:
             return []
-        if self._claim:
-            self._hold(folder)
-        return [f"{folder}/{name}" for name in found if not name.endswith(layout.UNFINISHED_SUFFIX)]
+        except PermissionError:
+            if folder is self._paths[0]:
+                raise
+            return []
+        return found
 
     def _hold(self, folder: Path) -> None:
         """Locks anew each time, as the directory may have been removed and made again."""
@@ -74,33 +74,50 @@ class Directories:
             os.close(self._held[folder])
         self._held[folder] = descriptor
 
-    def _read(self, path: str) -> Reading | None:
-        """A segment that was sound and no longer is keeps its last values: totals never fall."""
-        reader = self._readers.get(path) or SegmentReader(path)
-        try:
-            reading = reader.read()
-        except FileNotFoundError:
-            return reader.last and _as_dead(reader.last)
-        except OSError as error:
-            self._skip(path, "unreadable_segment", str(error.strerror))
-        except ValueError as error:
-            self._skip(path, "corrupt_segment", str(error))
-        else:
-            self._readers[path] = reader
-            return reading
-        return reader.last and (reader.last if reader.has_writer() else _as_dead(reader.last))
+    def _count_foreign(self, foreign: int) -> None:
+        """They are neither opened nor remembered, so any number of them costs only the listing."""
+        if foreign > self._foreign:
+            if not self._dropped["foreign_file"]:
+                log.warning("skipping %d files that are not segments", foreign)
+            self._dropped["foreign_file"] += foreign - self._foreign
+        self._foreign = foreign
 
-    def _skip(self, path: str, reason: str, why: str) -> None:
-        if path not in self._skipped:
-            self._skipped.add(path)
-            self._dropped[reason] += 1
-            self._logged += 1
-            if self._logged <= _MAX_LOGGED_SKIPS:
-                log.warning("skipping %r: %.200s", path, why)
+    def _tidy(self, unfinished: Sequence[str]) -> None:
+        """Removes those of writers that were killed as they began."""
+        if time.monotonic() - self._tidied_at >= UNFINISHED_SECONDS:
+            self._tidied_at = time.monotonic()
+            for path in unfinished:
+                with suppress(OSError):
+                    if time.time() - os.lstat(path).st_ctime >= UNFINISHED_SECONDS:
+                        self.remove_if_dead(path)
 
-    def forget(self, path: str) -> None:
-        self._readers.pop(path, None)
+    def remove_if_dead(self, path: str) -> bool:
+        with suppress(OSError):
+            descriptor = directory.open_untrusted(path)
+            try:
+                if directory.has_writer(descriptor):
+                    return False
+            finally:
+                os.close(descriptor)
+        return self.remove(path)
+
+    def remove(self, path: str) -> bool:
+        """Whether it is gone. Where it is not ours to remove, it stays."""
+        if os.path.dirname(path) in self._kept:
+            with suppress(OSError):
+                os.unlink(path)
+        return not os.path.lexists(path)
 
     def close(self) -> None:
         while self._held:
             os.close(self._held.popitem()[1])
+
+
+def _owner(path: str, is_visited: bool) -> int | None:
+    """A visitor is not meant to be able to read everyone's."""
+    try:
+        uid = os.lstat(path).st_uid
+    except FileNotFoundError:
+        return None
+    is_private = is_visited and uid != os.geteuid() and not os.access(path, os.R_OK)
+    return None if is_private else uid

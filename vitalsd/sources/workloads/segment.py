@@ -4,14 +4,15 @@ It uses pread and never mmap: a mapped file that its owner truncates would kill 
 """
 
 import fcntl
+import math
 import os
 import stat
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from vitalsd.model.vitals import Kind, Numeric, Series
 from vitalsd.model.workloads import Process, State
@@ -21,6 +22,9 @@ _FLOCK = struct.Struct("hhqqi4x")
 _ENDINGS = {layout.FINISHED: State.FINISHED, layout.CRASHED: State.CRASHED}
 _MAX_NS = 2**62
 _MAX_INT32 = 2**31 - 1
+_MAX_IDENTITY_BYTES = 16 << 10
+_MAX_CACHED_BYTES = 1024
+BYTES_A_SERIES = 256
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,22 @@ class Reading:
         return self.process.state is State.RUNNING
 
 
+class Standing(NamedTuple):
+    alive: bool
+    lead: bool
+
+
+# How many more series to take from a segment. None leaves a dead one's last records for later.
+Room = Callable[[Standing], float | None]
+
+
+def weight(series: Series) -> int:
+    """How many series it counts as: one for each line in a scrape, and more if those are long."""
+    lines = len(series.buckets) + 3 if series.kind in (Kind.HISTOGRAM, Kind.TIMER) else 1
+    chars = len(series.vital) + len(series.attr) + sum(len(k) + len(v) for k, v in series.labels)
+    return lines * (1 + chars // BYTES_A_SERIES)
+
+
 class _Numbers(Mapping[Series, Numeric]):
     """Successive readings share one index, which spares hashing every series in every sample."""
 
@@ -70,12 +90,11 @@ class _Numbers(Mapping[Series, Numeric]):
         return zip(self._index, self._values, strict=True)
 
 
-@lru_cache(maxsize=4 * layout.MAX_SERIES)
-def _series(descriptor: bytes) -> Series | None:
-    """None for a kind from a later release. Equal descriptors share one Series."""
+def _series(descriptor: bytes) -> tuple[Series | None, int]:
+    """With its weight. None for a kind from a later release."""
     kind, vital, attr, buckets, *flat = layout.fields(descriptor)
     if kind not in list(Kind):
-        return None
+        return None, 1
     labels = dict(zip(flat[::2], flat[1::2], strict=True))
     names.check_vital(vital)
     names.check_attribute(attr)
@@ -83,7 +102,11 @@ def _series(descriptor: bytes) -> Series | None:
     if not all(0 < len(value) <= names.MAX_LABEL_CHARS for value in labels.values()):
         raise ValueError(f"{vital}.{attr} has an empty or overlong label value")
     bounds = names.checked_buckets(buckets.split())
-    return Series(vital, attr, Kind(kind), tuple(sorted(labels.items())), bounds)
+    series = Series(vital, attr, Kind(kind), tuple(sorted(labels.items())), bounds)
+    return series, weight(series)
+
+
+_shared_series = lru_cache(maxsize=4 * layout.MAX_SERIES)(_series)
 
 
 def _within(value: int, most: int, what: str) -> int:
@@ -105,6 +128,9 @@ class SegmentReader:
     def __init__(self, path: str) -> None:
         self.path = path
         self.last: Reading | None = None
+        self.weight = 0  # of the records that it follows
+        self.is_cut_off = False  # whether there are more than those
+        self.new_bytes = 0  # what the last read took in besides those, even if it failed
         self._origin: Origin | None = None
         self._pid = 0
         self._started_at = 0.0
@@ -116,27 +142,49 @@ class SegmentReader:
         self._texts: dict[Series, list[tuple[int, int]]] = {}
         self._newest: dict[Series, tuple[int, bytes]] = {}
 
-    def read(self) -> Reading:
-        """Raises OSError if the file cannot be opened, and ValueError if it is no sound segment."""
+    def look(self) -> Standing:
+        """From the header alone. Raises as `read` does."""
         descriptor = directory.open_untrusted(self.path)
         try:
-            found = os.fstat(descriptor)
-            if not stat.S_ISREG(found.st_mode) or found.st_nlink > 1:
-                raise ValueError("it is not a regular file with one link")
-            if self._origin and self._origin.uid != found.st_uid:
-                raise ValueError("its owner has changed")
+            self._check(os.fstat(descriptor))
+            lead = bool(self._header(descriptor)[layout.LEAD])
+            return Standing(directory.has_writer(descriptor), lead)
+        finally:
+            os.close(descriptor)
+
+    def _check(self, found: os.stat_result) -> None:
+        if not stat.S_ISREG(found.st_mode) or found.st_nlink > 1:
+            raise ValueError("it is not a regular file with one link")
+        if self._origin and self._origin.uid != found.st_uid:
+            raise ValueError("its owner has changed")
+
+    def read(self, room: Room = lambda standing: math.inf) -> Reading:
+        """Raises OSError if the file cannot be opened, and ValueError if it is no sound segment."""
+        self.new_bytes = 0
+        descriptor = directory.open_untrusted(self.path)
+        try:
+            self._check(found := os.fstat(descriptor))
             # Liveness first: what is read after a death is final.
             alive = directory.has_writer(descriptor)
             header = self._header(descriptor)
-            data = os.pread(descriptor, header[layout.END], 0)
-            if len(data) != header[layout.END]:
+            end, more = header[layout.END], None
+            if end > self._parsed:
+                more = room(Standing(alive, bool(header[layout.LEAD])))
+                alive = alive or more is None
+                if self._origin and (more or 0) <= 0:
+                    end = self._parsed
+                self.new_bytes = end - self._parsed
+            data = os.pread(descriptor, end, 0)
+            if len(data) != end:
                 raise ValueError("it is cut short")
             if self._origin is None:
                 self._origin = self._identify(data, found.st_uid)
                 self._pid = lock_holder(descriptor) or self._pid
         finally:
             os.close(descriptor)
-        self._parse(data)
+        if more:
+            self._parse(data, self.weight + more)
+        self.is_cut_off = self._parsed < header[layout.END]
         words = memoryview(data).cast("d")
         if len(self._index) != len(self._scalars) + len(self._histograms):
             self._index = {s: i for i, s in enumerate([*self._scalars, *self._histograms])}
@@ -174,24 +222,32 @@ class SegmentReader:
 
     def _identify(self, data: bytes, uid: int) -> Origin:
         descriptor, _, end = next(layout.records(data, layout.HEADER.size))
+        if end > _MAX_IDENTITY_BYTES:
+            raise ValueError("its identity is too long")
         flat = layout.fields(descriptor)
         said = dict(zip(flat[::2], flat[1::2], strict=True))
         if said.get("file") != os.path.basename(self.path):
             raise ValueError("it is a copy of another segment")
         texts = [said.get(key, "") for key in ("workload", "run", "slurm_job", "pod")]
-        if not texts[0] or not all(t.isprintable() and len(t) <= 1024 for t in texts):
+        is_named = 0 < len(texts[0]) <= names.MAX_NAME_CHARS
+        if not is_named or not all(t.isprintable() and len(t) <= 1024 for t in texts):
             raise ValueError("its identity is damaged")
         self._pid = _within(int(said.get("pid", "")), _MAX_INT32, "PID")
         self._started_at = _within(int(said.get("started_ns", "")), _MAX_NS, "start") / 1e9
         self._parsed = end
         return Origin(uid, *texts)
 
-    def _parse(self, data: bytes) -> None:
+    def _parse(self, data: bytes, most_weight: float) -> None:
         for descriptor, start, end in layout.records(data, self._parsed):
+            if self.weight >= most_weight:
+                return
             if self._records >= 2 * layout.MAX_SERIES:  # a text may have two
                 raise ValueError("it has more records than a writer makes")
-            if series := _series(descriptor):
+            parse = _shared_series if len(descriptor) <= _MAX_CACHED_BYTES else _series
+            series, counts_as = parse(descriptor)
+            if series:
                 self._add(series, start, end)
+            self.weight += max(counts_as, (end - self._parsed) // BYTES_A_SERIES)
             self._parsed = end
             self._records += 1
 

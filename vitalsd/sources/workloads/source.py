@@ -13,7 +13,9 @@ from pathlib import Path
 from vitalsd.model.sources import Sample
 from vitalsd.model.workloads import OWN_WORKLOAD, State, Workload
 from vitalsd.registry import directory
+from vitalsd.sources.workloads.allowance import Allowance
 from vitalsd.sources.workloads.directories import Directories
+from vitalsd.sources.workloads.intake import Intake
 from vitalsd.sources.workloads.segment import Origin, Reading
 from vitalsd.sources.workloads.settling import Settling
 from vitalsd.sources.workloads.store import Store
@@ -23,8 +25,10 @@ log = logging.getLogger(__name__)
 
 # A dead segment stays this long, so that `vitalsd run` too can read its last values.
 LINGER_SECONDS = 2.0
-MAX_ENDED_WORKLOADS = 1000
-MAX_ENDED_SERIES = 250_000
+# These are for all users together. One user may have half of what the others leave.
+MAX_FOLDED_SERIES = 1_000_000  # from the dead processes of workloads that still run
+MAX_ENDED_WORKLOADS = 2000
+MAX_ENDED_SERIES = 1_000_000
 
 
 def workload_id(uid: int, name: str, run: str) -> str:
@@ -40,13 +44,6 @@ def user_name(uid: int) -> str:
         return str(uid)
 
 
-def _remove(path: str) -> bool:
-    """Whether it is gone. In a read-only directory it stays, and we go on ignoring it."""
-    with suppress(OSError):
-        os.unlink(path)
-    return not os.path.lexists(path)
-
-
 class WorkloadSource:
     def __init__(
         self,
@@ -56,14 +53,18 @@ class WorkloadSource:
         totals_dir: Path | None = None,
         own_run: str | None = None,
         only_run: str | None = None,
+        visited: Sequence[Path] = (),
     ) -> None:
         """Without `totals_dir` it only looks: nothing is saved, and no segment is removed.
 
         `own_run` is the run of the daemon's own workload, which lasts as long as the daemon.
         With `only_run`, it reads that run of this user's alone.
+        It also reads the `visited` directories, another daemon's, and removes nothing there.
         """
         self._dropped, self._retain, self._only_run = dropped, retain, only_run
-        self._directories = Directories(directories, dropped, claim=totals_dir is not None)
+        kept, visited = (directories, visited) if totals_dir else ((), [*directories, *visited])
+        self._directories = Directories(kept, visited, dropped)
+        self._intake = Intake(self._directories, dropped)
         self._store = Store(totals_dir) if totals_dir else None
         self._own_id = own_run and workload_id(os.geteuid(), OWN_WORKLOAD, own_run)
         self._totals = self._store.load(dropped) if self._store else {}
@@ -72,11 +73,13 @@ class WorkloadSource:
         self._left: set[str] = set()  # other runs' segments, and forgotten ones that would not go
         self._drops_seen: dict[str, Mapping[str, int]] = {}
         self._settling: defaultdict[str, Settling] = defaultdict(Settling)
+        self._final: dict[str, Workload] = {}  # ended, and the same in every sample from now on
 
     def sample(self, now: float) -> Sample[tuple[Workload, ...]]:
-        self._left = set(filter(os.path.lexists, self._left))
+        present = self._directories.segments()
+        self._left.intersection_update(present)
         counted = self._left.union(*(totals.folded for totals in self._totals.values()))
-        readings = self._directories.read(ignore=counted)
+        readings = self._intake.read(present, ignore=counted)
         if self._only_run:
             readings = self._keep_to_the_run(readings)
         self._count_drops(readings)
@@ -86,9 +89,14 @@ class WorkloadSource:
             if running != (totals.ended_at is None):
                 totals.ended_at = None if running else now
                 self._unsaved.add(key)
-        self._save_and_remove(now)
         self._expire(now)
-        return Sample(tuple(self._workload(k, live.get(k, []), now) for k in sorted(self._totals)))
+        self._save_and_remove(now)
+        return Sample(
+            tuple(
+                self._final.get(key) or self._workload(key, live.get(key, []), now)
+                for key in sorted(self._totals)
+            )
+        )
 
     def _keep_to_the_run(self, readings: Mapping[str, Reading]) -> dict[str, Reading]:
         """Leases the run's segments one by one: claiming the directory would stop all pruning."""
@@ -115,19 +123,32 @@ class WorkloadSource:
         self, readings: Mapping[str, Reading], now: float
     ) -> dict[str, list[Reading]]:
         """Returns the others, by workload."""
-        live = defaultdict(list)
+        live, folded = defaultdict(list), Allowance(MAX_FOLDED_SERIES)
+        for totals in self._totals.values():
+            if totals.ended_at is None:
+                folded.take(totals.origin.uid, totals.weight)
         for path, reading in sorted(readings.items(), key=lambda item: item[1].process.started_at):
             origin = reading.origin
             key = workload_id(origin.uid, origin.workload, origin.run)
-            totals = self._totals.setdefault(key, Totals(origin, reading.process.started_at))
+            if key not in self._totals:
+                self._totals[key] = Totals(origin, reading.process.started_at)
+            totals = self._totals[key]
+            if totals.ended_at is not None:
+                self._final.pop(key, None)
+                self._unsaved.add(key)
+                totals.ended_at = None  # so that `retain` runs from the last death
+                folded.take(origin.uid, totals.weight)
             totals.outcome = reading.outcome or totals.outcome
             if reading.alive:
                 live[key].append(reading)
             else:
-                totals.fold(reading, self._dropped)
+                before, may_grow = totals.weight, folded.room(origin.uid) > 0
+                if not may_grow:
+                    self._dropped["folded_series_limit"] += 1
+                totals.fold(reading, may_grow)
+                folded.take(origin.uid, totals.weight - before)
                 totals.folded[path] = now
-                totals.ended_at = None  # so that `retain` runs from the last death
-                self._directories.forget(path)
+                self._intake.forget(path)
                 self._unsaved.add(key)
         return live
 
@@ -147,26 +168,28 @@ class WorkloadSource:
                 self._save_failed = True
                 continue
             for path, folded_at in list(totals.folded.items()):
-                if now - folded_at >= LINGER_SECONDS and _remove(path):
+                if now - folded_at >= LINGER_SECONDS and self._directories.remove(path):
                     del totals.folded[path]
 
     def _expire(self, now: float) -> None:
         ended = [(t.ended_at, key) for key, t in self._totals.items() if t.ended_at is not None]
-        series = 0
-        for newer, (ended_at, key) in enumerate(sorted(ended, reverse=True)):
+        workloads, series = Allowance(MAX_ENDED_WORKLOADS), Allowance(MAX_ENDED_SERIES)
+        for ended_at, key in sorted(ended, reverse=True):
+            totals = self._totals[key]
             if now - ended_at > self._retain:
                 self._forget(key)
-            elif newer >= MAX_ENDED_WORKLOADS or series >= MAX_ENDED_SERIES:
+            elif series.room(totals.origin.uid) <= 0 or not workloads.admits(totals.origin.uid):
                 self._dropped["ended_workload_limit"] += 1
                 self._forget(key)
             else:
-                series += self._totals[key].size()
+                series.take(totals.origin.uid, totals.weight)
 
     def _forget(self, key: str) -> None:
         folded = self._totals.pop(key).folded
         self._settling.pop(key, None)
+        self._final.pop(key, None)
         self._unsaved.discard(key)
-        self._left.update(path for path in folded if not (self._store and _remove(path)))
+        self._left.update(path for path in folded if not self._directories.remove(path))
         if self._store:
             with suppress(OSError):
                 self._store.remove(key)
@@ -178,7 +201,7 @@ class WorkloadSource:
     def _workload(self, key: str, live: list[Reading], now: float) -> Workload:
         totals = self._totals[key]
         origin, ranks = totals.origin, totals.with_live(live)
-        return Workload(
+        workload = Workload(
             id=key,
             name=self._name(key, origin),
             uid=origin.uid,
@@ -190,6 +213,11 @@ class WorkloadSource:
             ended_at=totals.ended_at,
             ranks=self._settling[key].mark(ranks, now, ended=totals.ended_at is not None),
         )
+        if totals.ended_at is not None and all(
+            len(rank.settled) == len(rank.texts) for rank in workload.ranks
+        ):
+            self._final[key] = workload
+        return workload
 
     def close(self) -> None:
         self._directories.close()

@@ -1,15 +1,16 @@
 """What a workload's dead processes left behind, and how processes combine into ranks."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
 from operator import add
 
 from vitalsd.model.vitals import Kind, Numeric, Series
 from vitalsd.model.workloads import Process, Rank, State
-from vitalsd.sources.workloads.segment import Origin, Reading
+from vitalsd.sources.workloads.segment import BYTES_A_SERIES, Origin, Reading, weight
 
-MAX_FOLDED_SERIES = 200_000  # for one workload, each rank counting as one more
+RANK_WEIGHT = 100  # a rank costs a sample about as much as so many series
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,11 @@ class Share:
 
     numbers: Mapping[Series, Numeric] = field(default_factory=dict)
     texts: Mapping[Series, str] = field(default_factory=dict)
+
+    @cached_property
+    def weight(self) -> int:
+        text_chars = sum(map(len, self.texts.values()))
+        return sum(map(weight, chain(self.numbers, self.texts))) + text_chars // BYTES_A_SERIES
 
 
 def _combine(shares: Sequence[Share | Reading]) -> Share:
@@ -47,6 +53,10 @@ class RankTotals:
     of_lead: Share = Share()
     of_others: Share = Share()
     crashed_at: float | None = None  # the last time that a lead crashed
+
+    @property
+    def weight(self) -> int:
+        return RANK_WEIGHT + self.of_lead.weight + self.of_others.weight
 
     def fold(self, dead: Reading) -> None:
         process = dead.process
@@ -79,19 +89,21 @@ class Totals:
     # The segments that are counted here but still on disk, and since when.
     folded: dict[str, float] = field(default_factory=dict)
     outcome: State | None = None  # what `vitalsd run` saw of its command
+    weight: int = field(init=False)  # how many series it counts as
 
-    def size(self) -> int:
-        shares = (share for r in self.ranks.values() for share in (r.of_lead, r.of_others))
-        return len(self.ranks) + sum(len(share.numbers) + len(share.texts) for share in shares)
+    def __post_init__(self) -> None:
+        self.weight = sum(rank.weight for rank in self.ranks.values())
 
-    def fold(self, dead: Reading, dropped: Counter[str]) -> None:
+    def fold(self, dead: Reading, may_grow: bool) -> None:
         rank = self.ranks.get(dead.process.rank)
-        if self.size() >= MAX_FOLDED_SERIES:
-            dropped["folded_series_limit"] += 1
+        if not may_grow:
             if rank is None:
                 return
             dead = _only_known(dead, _combine([rank.of_others, rank.of_lead]))
-        self.ranks.setdefault(dead.process.rank, RankTotals()).fold(dead)
+        self.weight -= rank.weight if rank else 0
+        rank = self.ranks.setdefault(dead.process.rank, RankTotals())
+        rank.fold(dead)
+        self.weight += rank.weight
 
     def with_live(self, live: Iterable[Reading]) -> list[Rank]:
         by_rank: dict[int, list[Reading]] = {number: [] for number in self.ranks}

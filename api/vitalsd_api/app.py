@@ -8,6 +8,7 @@ from fastapi.middleware.gzip import GZipMiddleware
 from vitalsd import __version__
 from vitalsd.node.node import Node
 from vitalsd_api import page
+from vitalsd_api.guard import REFUSALS
 from vitalsd_api.routes import (
     devices,
     events,
@@ -30,6 +31,7 @@ def create_app(node: Node | None) -> FastAPI:
         description="Diagnostics and telemetry for GPU tensor workloads.",
         docs_url=None,  # both viewers load scripts from the network
         redoc_url=None,
+        responses=REFUSALS,
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.node = node

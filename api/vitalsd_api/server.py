@@ -1,27 +1,36 @@
 """Runs a node with HTTP in front, until SIGTERM or Ctrl-C."""
 
 import errno
+import gc
 import logging
 import signal
 import socket
+import ssl
+import sys
 
 import uvicorn
 
 from vitalsd import __version__
 from vitalsd.node.node import Node
 from vitalsd.node.settings import Settings, StartError
-from vitalsd_api import systemd
+from vitalsd_api import connections, systemd
 from vitalsd_api.app import create_app
+from vitalsd_api.guard import Guard, is_loopback
 
 log = logging.getLogger(__name__)
 
 _DRAIN_SECONDS = 2
+_BACKLOG = 128  # asyncio accepts this many at once, before any can be made to give way
+# An answer gives up the GIL at each system call, and then waits this long for a sample or a scrape.
+_SWITCH_SECONDS = 0.001
 
 
 def _listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family)
+    except (TypeError, ValueError) as error:
+        raise StartError(f"{host!r} is no address: {error}; check --host") from None
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise StartError(f"port {port} is in use; choose another with --port") from None
@@ -31,11 +40,43 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
+def _check_tls(settings: Settings) -> None:
+    """uvicorn would end in a traceback, or ask the terminal for a passphrase."""
+    if settings.tls_cert is None:
+        if settings.tls_key:
+            raise StartError("tls_key is set without tls_cert; give both, or neither")
+        return
+    try:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+    except OSError as error:
+        raise StartError(
+            f"cannot use tls_cert {settings.tls_cert} with tls_key {settings.tls_key}: "
+            f"{error.strerror}; they must be a readable PEM pair with no passphrase"
+        ) from None
+
+
+def _announce(settings: Settings, host: str, port: int) -> None:
+    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    scheme = "https" if settings.tls_cert else "http"
+    log.info("vitalsd %s is listening on %s://%s", __version__, scheme, address)
+    if not is_loopback(host) and not settings.token_for_reads:
+        log.warning("whoever can reach %s can read every job's vitals; see token_for_reads", host)
+    if not is_loopback(host) and not settings.tls_cert:
+        log.warning("answers and tokens cross the network unencrypted; see tls_cert")
+
+
 def run(settings: Settings) -> None:
+    _check_tls(settings)
     with _listen(settings.host, settings.port) as listener:
+        host, port = listener.getsockname()[:2]
         node = Node(settings)
         config = uvicorn.Config(
-            create_app(node),
+            Guard(create_app(node), node, settings.host_names if is_loopback(host) else None),
+            http=connections.bounded_protocol(node.dropped),
+            backlog=_BACKLOG,
+            ssl_certfile=settings.tls_cert,
+            ssl_keyfile=settings.tls_key,
             log_config=None,
             log_level="warning",
             access_log=False,
@@ -47,9 +88,10 @@ def run(settings: Settings) -> None:
         # uvicorn raises the signal again when it has stopped; that must not cut our own stop short.
         for stop in (signal.SIGTERM, signal.SIGINT):
             signal.signal(stop, server.handle_exit)
-        host, port = listener.getsockname()[:2]
-        host = f"[{host}]" if ":" in host else host
-        log.info("vitalsd %s is listening on http://%s:%d", __version__, host, port)
+        connections.bound_the_log(node.dropped)
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        gc.freeze()  # a full collection stops every thread, and need not visit the libraries
+        _announce(settings, host, port)
         with systemd.notifying(node), node:
             server.run([listener])
     log.info("vitalsd has stopped")

@@ -3,12 +3,16 @@
 import sys
 from importlib import import_module
 from pkgutil import iter_modules
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from vitalsd import __version__
 from vitalsd.cli import commands
+from vitalsd.registry.lines import printable
+
+# Typer exports only this one of click's usage errors.
+_UsageError: Any = typer.BadParameter.__base__
 
 
 def _show_version(wanted: bool) -> None:
@@ -38,4 +42,11 @@ def main() -> None:
     for name in [word for word in sys.argv[1:2] if word in names] or names:
         module = import_module(f"{commands.__name__}.{name}")
         app.command(name, **getattr(module, "OPTIONS", {}))(getattr(module, name))
-    app(prog_name="vitalsd")
+    try:
+        # With no arguments at all, the answer is the help.
+        sys.exit(app(prog_name="vitalsd", standalone_mode=not sys.argv[1:]))
+    except _UsageError as error:
+        command = error.ctx.command_path if error.ctx else "vitalsd"
+        message = printable(error.format_message().rstrip("."))
+        typer.echo(f"vitalsd: {message}; see `{command} --help`", err=True)
+        sys.exit(error.exit_code)

@@ -1,5 +1,6 @@
 """How commands talk to a daemon."""
 
+import ssl
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,19 +14,51 @@ class DaemonError(Exception):
     """What went wrong and what to do, in one line."""
 
 
+def _token(settings: Settings) -> str:
+    try:
+        token = settings.token_path.read_text(encoding="utf-8-sig").strip()
+    except (OSError, ValueError) as error:
+        raise DaemonError(
+            f"cannot read the token: {error}; run as the daemon's user, or use --token-file"
+        ) from None
+    if not token or not token.isprintable():  # httpx would quote it in its own complaint
+        raise DaemonError(f"{settings.token_path} must hold a token, on one line")
+    return token
+
+
+def _trust(settings: Settings) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=settings.tls_ca)
+    except OSError as error:
+        raise DaemonError(
+            f"cannot use {settings.tls_ca}: {error.strerror}; give --tls-ca a PEM certificate"
+        ) from None
+
+
 def request(
     settings: Settings, method: str, path: str, query: Mapping[str, object] = {}, **options: Any
 ) -> Any:
-    """The JSON at `path`, or DaemonError. The options are httpx's."""
+    """The JSON at `path`, or DaemonError. The options are httpx's.
+
+    The token goes only to a daemon that asks for it.
+    """
     import httpx
 
     url = settings.daemon_url
-    given = {name: str(value) for name, value in query.items() if value is not None}
+    options["params"] = {name: str(value) for name, value in query.items() if value is not None}
     options.setdefault("timeout", _TIMEOUT_SECONDS)
     try:
         # Clusters set HTTP_PROXY everywhere, and a proxy cannot reach this node's loopback.
-        response = httpx.request(method, url + path, params=given, trust_env=False, **options)
+        with httpx.Client(trust_env=False, verify=_trust(settings)) as http:
+            response = http.request(method, url + path, **options)
+            if response.status_code == httpx.codes.UNAUTHORIZED:
+                headers = {b"Authorization": f"Bearer {_token(settings)}".encode()}
+                response = http.request(method, url + path, headers=headers, **options)
     except (httpx.TransportError, httpx.InvalidURL) as error:
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            raise DaemonError(
+                f"cannot trust {url} ({error}); name its authority with --tls-ca"
+            ) from None
         raise DaemonError(
             f"no daemon answers at {url} ({error}); start one with `vitalsd serve`, or use --url"
         ) from None
@@ -52,17 +85,9 @@ def get(settings: Settings, path: str, query: Mapping[str, object] = {}) -> Any:
 def post(
     settings: Settings, path: str, query: Mapping[str, object] = {}, body: object = None
 ) -> Any:
-    """Like `get`, with the token from the daemon's file."""
+    """Like `get`."""
     try:
-        token = settings.token_path.read_text(encoding="utf-8-sig").strip()
-    except (OSError, ValueError) as error:
-        get(settings, "/healthz")  # that no daemon runs is the likelier cause
-        fail(f"cannot read the token: {error}; run as the daemon's user, or use --token-file")
-    if not token or not token.isprintable():  # httpx would quote it in its own complaint
-        fail(f"{settings.token_path} must hold a token, on one line")
-    try:
-        headers = {"Authorization": f"Bearer {token}".encode()}
-        return request(settings, "POST", path, query, headers=headers, json=body)
+        return request(settings, "POST", path, query, json=body)
     except DaemonError as error:
         fail(str(error))
 

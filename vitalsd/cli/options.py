@@ -13,6 +13,7 @@ from vitalsd.registry.lines import printable
 
 Command = Callable[..., None]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+TO_REACH_A_DAEMON = ("url", "token_file", "state_dir", "tls_ca")
 
 
 def fail(message: str, status: int = 1) -> NoReturn:

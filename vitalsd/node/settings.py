@@ -1,17 +1,24 @@
 """Every setting. Each comes from its flag, else VITALSD_<NAME>, else the TOML file."""
 
 import os
+import re
 import socket
 import tomllib
 from collections.abc import Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from vitalsd.diagnosis.thresholds import Thresholds
 from vitalsd.node.pause import MAX_PAUSE_SECONDS
+
+_PREFIX = "VITALSD_"
+# Kubernetes sets these for each Service whose name starts with vitalsd, VITALSD_PORT among them.
+_SERVICE_LINK = re.compile(r"(.*_)?(service_(host|port)|port_\d+_(tcp|udp|sctp))(_.*)?")
+_SERVICE_ADDRESS = ("tcp://", "udp://", "sctp://")
 
 
 class StartError(Exception):
@@ -25,7 +32,7 @@ def _default_state_dir() -> Path:
 
 class Settings(BaseSettings, Thresholds):
     model_config = SettingsConfigDict(
-        env_prefix="VITALSD_", env_ignore_empty=True, frozen=True, allow_inf_nan=False
+        env_prefix=_PREFIX, env_ignore_empty=True, frozen=True, allow_inf_nan=False
     )
 
     host: str = Field("127.0.0.1", min_length=1, description="The address to listen on.")
@@ -66,6 +73,31 @@ class Settings(BaseSettings, Thresholds):
     token_file: Path | None = Field(
         None, description="The file with the bearer token, if not `token` in the state directory."
     )
+    token_for_reads: bool = Field(
+        False, description="Ask for the token on reads too, but for /healthz and /readyz."
+    )
+    allowed_hosts: str | None = Field(
+        None, description="More Host names for a daemon on loopback to accept, with commas between."
+    )
+    tls_cert: Path | None = Field(None, description="A PEM certificate chain; switches TLS on.")
+    tls_key: Path | None = Field(None, description="The private key, if not in tls_cert's file.")
+    tls_ca: Path | None = Field(
+        None, description="The PEM authority that commands trust, in place of the system's."
+    )
+
+    @field_validator("allowed_hosts", mode="before")
+    @classmethod
+    def _join_hosts(cls, hosts: object) -> object:
+        """The file may give a list."""
+        hosts = ",".join(map(str, hosts)) if isinstance(hosts, list) else hosts
+        if isinstance(hosts, str) and not re.fullmatch(r"[\w.,\s-]*", hosts):
+            raise ValueError("give whole names with commas between, and no scheme or port")
+        return hosts
+
+    @property
+    def host_names(self) -> set[str]:
+        names = ["localhost", self.host, *(self.allowed_hosts or "").replace(",", " ").split()]
+        return {name.lower().removesuffix(".") for name in names}
 
     @property
     def token_path(self) -> Path:
@@ -75,7 +107,26 @@ class Settings(BaseSettings, Thresholds):
     def daemon_url(self) -> str:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
         url = self.url or (f"[{host}]:{self.port}" if ":" in host else f"{host}:{self.port}")
-        return (url if "://" in url else f"http://{url}").rstrip("/")
+        scheme = "https" if self.tls_cert or self.tls_ca else "http"
+        return (url if "://" in url else f"{scheme}://{url}").rstrip("/")
+
+
+def _meant(name: str) -> str | None:
+    """The setting that `name` is probably a slip for."""
+    names = Settings.model_fields
+    shuffled = [known for known in names if sorted(known) == sorted(name)]
+    return next(iter(shuffled or get_close_matches(name, names, cutoff=0.7)), None)
+
+
+def check_variables() -> None:
+    """Refuses only near misses, since the registry, the hooks and others use the prefix too."""
+    for variable, value in sorted(os.environ.items()):
+        name = variable.removeprefix(_PREFIX).lower()
+        if not variable.startswith(_PREFIX) or name in Settings.model_fields:
+            continue
+        is_link = _SERVICE_LINK.fullmatch(name) or value.startswith(_SERVICE_ADDRESS)
+        if not is_link and (meant := _meant(name)):
+            raise StartError(f"{variable} is no setting; did you mean {_PREFIX}{meant.upper()}?")
 
 
 def _read(config: Path) -> dict[str, Any]:
@@ -93,9 +144,12 @@ def load(flags: Mapping[str, object], config: Path | None = None) -> Settings:
     variables = EnvSettingsSource(Settings)()
     in_file = _read(config) if config else {}
     if unknown := sorted(in_file.keys() - Settings.model_fields.keys()):
-        raise StartError(
-            f"{config}: there is no setting {unknown[0]!r}; see `vitalsd serve --help`"
-        )
+        meant = _meant(unknown[0])
+        advice = f"did you mean {meant!r}?" if meant else "see `vitalsd serve --help`"
+        raise StartError(f"{config}: there is no setting {unknown[0]!r}; {advice}")
+    if variables.get("port", "").startswith(_SERVICE_ADDRESS):
+        del variables["port"]
+        in_file.setdefault("port", Settings.model_fields["port"].default)  # or it is read again
     values: dict[str, Any] = in_file | variables | given
     for name, value in values.items():
         if isinstance(value, str) and Settings.model_fields[name].annotation in (Path, Path | None):
@@ -109,5 +163,5 @@ def load(flags: Mapping[str, object], config: Path | None = None) -> Settings:
         if name in given:
             where = "--" + name.replace("_", "-")
         elif name in variables:
-            where = f"VITALSD_{name.upper()}"
+            where = _PREFIX + name.upper()
         raise StartError(f"{where} cannot be {problem['input']!r}: {problem['msg']}") from None

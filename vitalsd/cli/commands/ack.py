@@ -7,12 +7,12 @@ from urllib.parse import quote
 import typer
 
 from vitalsd.cli import client
-from vitalsd.cli.options import AsJson, with_settings
+from vitalsd.cli.options import TO_REACH_A_DAEMON, AsJson, with_settings
 from vitalsd.node.settings import Settings
 from vitalsd.registry.lines import printable
 
 
-@with_settings("url", "token_file", "state_dir")
+@with_settings(*TO_REACH_A_DAEMON)
 def ack(
     settings: Settings,
     id: Annotated[str, typer.Argument(help="The finding's id, as `vitalsd status` shows it.")],

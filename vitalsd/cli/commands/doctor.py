@@ -7,7 +7,7 @@ import typer
 
 from vitalsd.cli.doctor import cuda, gpus, host, libraries
 from vitalsd.cli.doctor.check import Check, Status
-from vitalsd.cli.options import AsJson, with_settings
+from vitalsd.cli.options import TO_REACH_A_DAEMON, AsJson, with_settings
 from vitalsd.model.sources import SourceState
 from vitalsd.node.settings import Settings
 from vitalsd.registry.lines import printable
@@ -26,7 +26,7 @@ def _examine(settings: Settings) -> list[Check]:
     return [*checks, *host.checks(settings)]
 
 
-@with_settings("url", "dir", "kernel_log")
+@with_settings(*TO_REACH_A_DAEMON, "dir", "kernel_log")
 def doctor(settings: Settings, as_json: AsJson = False) -> None:
     """Say what works on this machine, what does not, and the remedy. Exits 1 on a problem."""
     checks = _examine(settings)

@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 from vitalsd.cli import client
-from vitalsd.cli.options import AsJson, with_settings
+from vitalsd.cli.options import TO_REACH_A_DAEMON, AsJson, with_settings
 from vitalsd.node.settings import Settings
 
 
-@with_settings("url", "token_file", "state_dir")
+@with_settings(*TO_REACH_A_DAEMON)
 def pause(
     settings: Settings,
     seconds: Annotated[

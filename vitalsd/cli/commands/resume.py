@@ -5,11 +5,11 @@ import json
 import typer
 
 from vitalsd.cli import client
-from vitalsd.cli.options import AsJson, with_settings
+from vitalsd.cli.options import TO_REACH_A_DAEMON, AsJson, with_settings
 from vitalsd.node.settings import Settings
 
 
-@with_settings("url", "token_file", "state_dir")
+@with_settings(*TO_REACH_A_DAEMON)
 def resume(settings: Settings, as_json: AsJson = False) -> None:
     """End a pause: the daemon takes the GPUs back."""
     answer = client.post(settings, "/v1/resume")

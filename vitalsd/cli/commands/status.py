@@ -13,7 +13,7 @@ from rich.console import Console, Group, RenderableType
 from rich.live import Live
 
 from vitalsd.cli.client import DaemonError
-from vitalsd.cli.options import AsJson, fail, with_settings
+from vitalsd.cli.options import TO_REACH_A_DAEMON, AsJson, fail, with_settings
 from vitalsd.cli.status.glance import Item, glance
 from vitalsd.cli.status.layout import layout
 from vitalsd.cli.tables import cell
@@ -63,7 +63,7 @@ def _watch(settings: Settings, console: Console, as_json: bool) -> None:
             _print(console, Group(_frame(settings, seen), ""))
 
 
-@with_settings("url")
+@with_settings(*TO_REACH_A_DAEMON)
 def status(
     settings: Settings,
     watch: Annotated[bool, typer.Option("--watch", help="Keep it live, until Ctrl-C.")] = False,

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from vitalsd.cli import client
-from vitalsd.cli.options import AsJson, with_settings
+from vitalsd.cli.options import TO_REACH_A_DAEMON, AsJson, with_settings
 from vitalsd.node.settings import Settings
 from vitalsd.registry.lines import line
 
@@ -25,7 +25,7 @@ def _heading(item: Any) -> str:
     return f"# {item['workload']} ({item['workload_id']}), rank {item['rank']}"
 
 
-@with_settings("url")
+@with_settings(*TO_REACH_A_DAEMON)
 def vitals(
     settings: Settings,
     workload: Annotated[str | None, typer.Option(help="Only this workload: name or id.")] = None,

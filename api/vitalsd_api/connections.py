@@ -1,0 +1,52 @@
+"""Keeps clients from using up the daemon's descriptors, or filling its log."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from typing import Any
+
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+MAX_CONNECTIONS = 512  # half of the usual limit on descriptors
+MAX_LOG_LINES_A_MINUTE = 10
+
+
+def bounded_protocol(dropped: Counter[str]) -> type[H11Protocol]:
+    """The longest silent connection makes way. uvicorn's own limit would refuse the newcomer."""
+    by_last_heard: dict[H11Protocol, None] = {}
+
+    class Bounded(H11Protocol):
+        def connection_made(self, transport: Any) -> None:
+            super().connection_made(transport)
+            by_last_heard[self] = None
+            if len(by_last_heard) > MAX_CONNECTIONS:
+                del by_last_heard[stalest := next(iter(by_last_heard))]
+                stalest.transport.abort()
+                dropped["http_connection_limit"] += 1
+
+        def data_received(self, data: bytes) -> None:
+            by_last_heard[self] = by_last_heard.pop(self, None)
+            super().data_received(data)
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            by_last_heard.pop(self, None)
+            super().connection_lost(exc)
+
+    return Bounded
+
+
+def bound_the_log(dropped: Counter[str]) -> None:
+    """Every malformed request earns a line from uvicorn."""
+    minute, lines = 0.0, 0
+
+    def has_room(record: logging.LogRecord) -> bool:
+        nonlocal minute, lines
+        now = time.monotonic() // 60
+        minute, lines = now, lines + 1 if now == minute else 1
+        if lines > MAX_LOG_LINES_A_MINUTE:
+            dropped["log_limit"] += 1
+        return lines <= MAX_LOG_LINES_A_MINUTE
+
+    for name in ("uvicorn.error", asyncio.__name__):
+        logging.getLogger(name).addFilter(has_room)

@@ -15,7 +15,8 @@ from vitalsd.model.timeline import RankPoint, RankTrack, Timeline
 from vitalsd.model.vitals import Kind, Series
 from vitalsd.model.workloads import Rank, State, Workload
 from vitalsd.node.state import NodeState
-from vitalsd_api.page import charts, ranks, words
+from vitalsd_api.items import words
+from vitalsd_api.page import charts, ranks
 from vitalsd_api.page.render import View, render
 from vitalsd_api.page.search import MAX_ROWS, search
 

@@ -1,1 +1,1 @@
-"""Items that commands print too, with no daemon. Nothing here imports FastAPI."""
+"""Items and wording that the commands use too. Nothing here imports FastAPI."""

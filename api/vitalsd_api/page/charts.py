@@ -8,7 +8,7 @@ from typing import NamedTuple
 from vitalsd.model.findings import Event, EventKind
 from vitalsd.model.timeline import DevicePoint, strides
 from vitalsd.node.state import NodeState
-from vitalsd_api.page import words
+from vitalsd_api.items import words
 from vitalsd_api.page.ranks import Job
 
 WIDTH, HEIGHT = 1000, 100

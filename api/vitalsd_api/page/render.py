@@ -19,7 +19,8 @@ from vitalsd.model.timeline import SPAN_SECONDS
 from vitalsd.model.workloads import OWN_WORKLOAD
 from vitalsd.node.state import NodeState
 from vitalsd.registry.lines import printable
-from vitalsd_api.page import charts, ranks, words
+from vitalsd_api.items import words
+from vitalsd_api.page import charts, ranks
 from vitalsd_api.page.search import search
 from vitalsd_api.wire import MAX_QUERY_CHARS
 

@@ -12,7 +12,7 @@ from vitalsd.cli import tables
 from vitalsd.cli.status.glance import Item
 from vitalsd.cli.tables import cell
 from vitalsd.model.workloads import OWN_WORKLOAD
-from vitalsd_api.page import words
+from vitalsd_api.items import words
 
 MAX_RANKS = 8
 

@@ -11,11 +11,15 @@ groups:
           summary: "The daemon on {{ $labels.instance }} does not answer"
           runbook_url: "{{ or $externalLabels.vitalsd_docs `docs` }}/alerts.md#vitalsddaemonsilent"
 
-      # By age, as vitalsd_source_up is also 0 for NVML on a node that has no GPU.
+      # Not by vitalsd_source_up, which is also 0 for NVML on a node that has no GPU.
       - alert: VitalsdSourceSilent
         expr: |
           vitalsd_source_age_seconds{source="workloads"} > 300
           or (vitalsd_source_age_seconds{source="nvml"} > 300 unless on (instance) vitalsd_paused == 1)
+          or max without (state) (
+            vitalsd_source_state{source="nvml", state="down"}
+            unless on (instance, source) vitalsd_source_age_seconds
+          )
         for: 5m
         labels:
           severity: warning

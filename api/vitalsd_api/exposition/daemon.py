@@ -8,6 +8,7 @@ from vitalsd_api.exposition.text import Labels, Metric
 
 BUILD = Metric("vitalsd_build_info", "gauge", "The daemon's version.")
 SOURCE_UP = Metric("vitalsd_source_up", "gauge", "Whether the source gave data when last sampled.")
+SOURCE_STATE = Metric("vitalsd_source_state", "gauge", "1 for the state that a source is in.")
 SOURCE_AGE = Metric("vitalsd_source_age_seconds", "gauge", "Time since the source last gave data.")
 DROPPED = Metric("vitalsd_dropped_total", "counter", "Things refused, cut or skipped, by reason.")
 WORKLOAD = Metric("vitalsd_workload_info", "gauge", "A workload's user, Slurm job and pod.")
@@ -23,6 +24,7 @@ def render(state: NodeState, now: float) -> str:
     return (
         BUILD.render([({"version": __version__}, 1)])
         + SOURCE_UP.render(({"source": s.name}, s.state is SourceState.UP) for s in sources)
+        + SOURCE_STATE.render(({"source": s.name, "state": s.state}, 1) for s in sources)
         + SOURCE_AGE.render(({"source": s.name}, s.age_seconds(now)) for s in sources)
         + DROPPED.render(({"reason": reason}, n) for reason, n in sorted(state.dropped.items()))
         + WORKLOAD.render(

@@ -39,6 +39,20 @@ tests:
               summary: The workloads source on stuck has stopped giving data
               runbook_url: docs/alerts.md#vitalsdsourcesilent
 
+  - name: a driver that never worked is silent, and a node with no GPU is not
+    interval: 1m
+    input_series:
+      - {series: 'vitalsd_source_state{instance="broken", source="nvml", state="down"}', values: 1x6}
+      - {series: 'vitalsd_source_state{instance="cpu", source="nvml", state="absent"}', values: 1x6}
+    alert_rule_test:
+      - alertname: VitalsdSourceSilent
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: broken, source: nvml}
+            exp_annotations:
+              summary: The nvml source on broken has stopped giving data
+              runbook_url: docs/alerts.md#vitalsdsourcesilent
+
   - name: probes are silent only where they should repeat
     interval: 1m
     input_series:

@@ -113,3 +113,45 @@ def test_the_rank_is_torch_distributeds_and_dataloader_workers_never_lead(run_sc
             torch.multiprocessing.start_processes(main, nprocs=2, start_method="fork")
     """)
     assert [Reader().values(rank) for rank in (0, 1)] == [{"T.rows": 3, "T.g": r} for r in (0, 1)]
+    assert Reader().workload().state == "finished"
+
+
+@pytest.mark.parametrize(
+    ("method", "last", "states"),
+    [
+        ("spawn", "pass", ["finished", "finished", "finished"]),
+        ("forkserver", "1 / 0", ["crashed", "finished", "crashed"]),
+        ("fork", "raise KeyboardInterrupt", ["finished", "finished", "finished"]),
+        ("fork", "sys.exit(3)", ["vanished", "finished", "vanished"]),
+        ("fork", "as_torch_spawn_fails()", ["crashed", "finished", "crashed"]),
+    ],
+)
+def test_ranks_that_multiprocessing_starts_say_how_they_ended(run_script, method, last, states):
+    run_script(f"""
+        import multiprocessing
+        def as_torch_spawn_fails():
+            try: 1 / 0
+            except Exception: sys.exit(1)
+        class Rank(multiprocessing.get_context("{method}").Process):
+            def run(self):
+                os.environ["RANK"] = self.name
+                vitalsd.step()
+                if self.name == "1":
+                    {last}
+        if __name__ == "__main__":
+            for rank in "01":
+                Rank(name=rank).start()
+    """)
+    workload = Reader().workload()
+    assert [workload.state, *(rank.processes[0].state for rank in workload.ranks)] == states
+
+
+def test_a_phase_notices_that_torch_distributed_has_come_up(start_program):
+    start_program("""
+        from types import SimpleNamespace
+        with vitalsd.phase("joining"):
+            group = SimpleNamespace(is_initialized=lambda: True, get_rank=lambda: 3)
+            sys.modules["torch.distributed"] = group
+        pause()
+    """)
+    assert Reader().values(3) == {"Step.phase": ""}

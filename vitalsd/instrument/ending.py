@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from functools import wraps
 
 from vitalsd.instrument import names, sampling, stacks
 from vitalsd.instrument.guard import Hook, first_line
@@ -18,7 +17,7 @@ HOOK = Hook("ending")
 MAX_FRAMES = 8
 MAX_CAUSES = 8
 
-_OURS = os.path.dirname(__file__)
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _CUDA_SHORTAGES = ("CUDA out of memory", "HIP out of memory", "error: out of memory")
 _HOST_SHORTAGES = ("DefaultCPUAllocator", "Cannot allocate memory", "std::bad_alloc")
 
@@ -68,9 +67,13 @@ def _record(error: BaseException | None) -> None:
     sampling.everything()
 
 
-def at_exit() -> None:
-    HOOK.run(lambda: _record(lifecycle.fatal_exception()))
+def at_end(error: BaseException | None) -> None:
+    HOOK.run(_record, error)
     stacks.HOOK.run(stacks.withdraw)
+
+
+def at_exit() -> None:
+    at_end(HOOK.run(lifecycle.fatal_exception))
 
 
 def before_threads_end(threading: Any) -> None:
@@ -81,34 +84,3 @@ def before_threads_end(threading: Any) -> None:
             _record(error)
 
     threading._register_atexit(HOOK.run, record_crash)
-
-
-def _end_child(error: BaseException | None) -> None:
-    if isinstance(error, SystemExit):  # torch.multiprocessing.spawn exits from an except clause
-        if error.code and error.__context__ is None:
-            return
-        error = error.__context__ if error.code else None
-    if segment.existing() is None:
-        return
-    if isinstance(error, KeyboardInterrupt):
-        error = None
-    _record(error)
-    stacks.HOOK.run(stacks.withdraw)
-    if error is None:
-        segment.current().end(layout.FINISHED)
-
-
-def follow_children(process_module: Any) -> None:
-    """multiprocessing catches its children's exceptions, and skips exit handlers after a fork."""
-    original = process_module.BaseProcess.run
-
-    @wraps(original)
-    def run(self: object) -> None:
-        try:
-            original(self)
-        except BaseException as error:
-            HOOK.run(_end_child, error)
-            raise
-        HOOK.run(_end_child, None)
-
-    process_module.BaseProcess.run = run

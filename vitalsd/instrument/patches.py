@@ -10,7 +10,7 @@ from functools import partial
 from vitalsd.instrument import cuda, ending, gradients, guard, readback, sampling, stacks, steps
 from vitalsd.instrument.guard import Hook
 from vitalsd.instrument.imports import when_imported
-from vitalsd.registry import progress, quiet_vital, ranks, segment, vitals_enabled
+from vitalsd.registry import children, progress, quiet_vital, ranks, segment, vitals_enabled
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -138,7 +138,7 @@ _PATCHES: tuple[tuple[str, str, Callable[[Hook, Any], None]], ...] = (
     ("torch.distributed.checkpoint", "distributed_checkpoint", partial(_saving, "save")),
     ("safetensors.torch", "safetensors", partial(_saving, "save_file")),
     ("threading", "threads", lambda _, module: ending.before_threads_end(module)),
-    ("multiprocessing.process", "children", lambda _, module: ending.follow_children(module)),
+    ("multiprocessing.process", "children", lambda *_: children.follow()),
 )
 
 
@@ -155,6 +155,7 @@ def install() -> None:
     _installed = True
     Hook("flops").run(steps.declare_flops_from_environment)
     progress.after_step.append(partial(Hook("step").run, steps.after_own_step))
+    children.at_end.append(ending.at_end)
     atexit.register(ending.at_exit)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_after_fork)

@@ -4,7 +4,7 @@ import atexit
 import os
 import sys
 
-from vitalsd.registry import atomic, cells, identity, layout, progress, segment, vitals
+from vitalsd.registry import atomic, cells, children, identity, layout, progress, segment, vitals
 from vitalsd.registry.ancestry import multiprocessing_parent
 from vitalsd.registry.gate import vitals_enabled
 
@@ -15,6 +15,7 @@ def _after_fork() -> None:
     segment.after_fork()
     cells.after_fork()
     progress.after_fork()
+    children.follow()
 
 
 def fatal_exception() -> BaseException | None:
@@ -40,5 +41,6 @@ def _at_exit() -> None:
 
 def install() -> None:
     atexit.register(_at_exit)
+    children.follow()
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_after_fork)

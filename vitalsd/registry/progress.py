@@ -85,6 +85,7 @@ def _show_newest() -> None:
     while shown != (newest := _entered[-1:]):  # another thread may enter or leave meanwhile
         _phase.set(newest[0]._name if newest else _inferred_phase)
         shown = newest
+    segment.current().update_standing()
 
 
 def infer_phase(name: str) -> None:

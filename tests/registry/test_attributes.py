@@ -138,3 +138,17 @@ def test_one_timer_serves_nested_blocks_tasks_and_decorated_functions():
     assert sum(values["T.nested"][:2]) == 2
     assert values["T.nested"][1] >= 1
     assert (values["T.task"][:2], values["T.failing"][:2]) == ((0, 2), (1, 0))
+
+
+def test_a_copied_or_pickled_handle_records_into_the_same_series():
+    run_program("""
+        import copy, pickle
+        train = vitalsd.vital("T")
+        handles = [train, train.counter("c").labels(k="v"), train.histogram("h", buckets=(1,))]
+        for clone in (list, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))):
+            vital, counter, histogram = clone(handles)
+            assert vital is train
+            counter.inc()
+            histogram.observe(2)
+    """)
+    assert Reader().values() == {"T.c v": 3, "T.h": (0, 3, 6)}

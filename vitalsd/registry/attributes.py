@@ -74,6 +74,10 @@ class Attribute:
         self._key: tuple[str, bool, bytes] | None = None
         self._slots = _NO_SLOTS
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A model or a data set may hold a handle, and be copied or sent to a worker."""
+        return type(self), (self._vital, self._name, self._buckets, self._labels)
+
     def labels(self, /, **labels: object) -> Self:
         """The series of this attribute that has these labels too. An empty value is no label."""
         # Other types may be unhashable, or equal to a value that prints differently.

@@ -36,6 +36,9 @@ class Vital:
         self._name, self._prints = name, prints
         self._attributes: dict[str, Attribute] = {}
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return _named, (self._name, self._prints)
+
     def attr(self, name: str) -> Text:
         return self._attribute(Text, name)
 

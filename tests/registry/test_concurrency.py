@@ -103,3 +103,25 @@ def test_text_is_whole_whenever_its_writer_is_stopped(start_program):
         text = wait_for(lambda: Reader().values().get("T.a"), 5)
         assert text == text[0] * 4000
         writer.process.send_signal(signal.SIGCONT)
+
+
+def test_the_exception_of_a_signal_handler_is_not_taken_for_a_bad_value():
+    done = run_program("""
+        import signal
+        class Preempt:
+            def __call__(self, *_):
+                raise TimeoutError
+        class Tensor:
+            shape, dtype = (), "float32"
+            def item(self):
+                signal.raise_signal(signal.SIGTERM)
+        train = vitalsd.vital("T")
+        for handler in (Preempt(), Preempt().__call__):
+            signal.signal(signal.SIGTERM, handler)
+            for record in (train.gauge("g").set, train.attr("a").set):
+                try:
+                    record(Tensor())
+                except TimeoutError:
+                    print("preempted")
+    """)
+    assert done.stdout == "preempted\n" * 4

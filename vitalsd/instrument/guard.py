@@ -6,6 +6,7 @@ import sys
 from functools import wraps
 
 from vitalsd.instrument import names
+from vitalsd.registry.atomic import from_signal_handler
 from vitalsd.registry.gate import KEY, OFF, lookup
 
 TYPE_CHECKING = False
@@ -22,17 +23,6 @@ def _is_traced() -> bool:
 
 def _set_eval_frame(callback: object) -> object:
     return None
-
-
-def _from_signal_handler(error: Exception) -> bool:
-    """A program's handler runs wherever the signal finds it, and its exception is the program's."""
-    signal = sys.modules["_signal"]
-    handlers = [signal.getsignal(number) for number in range(1, signal.NSIG)]
-    codes = [getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers]
-    traceback = error.__traceback__
-    while traceback and traceback.tb_frame.f_code not in codes:
-        traceback = traceback.tb_next
-    return traceback is not None
 
 
 class Hook:
@@ -52,7 +42,7 @@ class Hook:
         try:
             return function(*args)
         except Exception as error:
-            if _from_signal_handler(error):
+            if from_signal_handler(error):
                 self.recover()
                 raise
             self.on = False

@@ -36,6 +36,19 @@ def exclusive(function: Callable[P, R]) -> Callable[P, R]:
     return locked
 
 
+def from_signal_handler(error: Exception) -> bool:
+    """A program's handler runs wherever the signal finds it, and its exception is the program's."""
+    signal = __import__("_signal")  # `signal` imports enum
+    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+    handlers = [getattr(handler, "func", handler) for handler in handlers if callable(handler)]
+    handlers += [type(handler).__call__ for handler in handlers]
+    codes = [getattr(handler, "__code__", None) for handler in handlers]
+    traceback = error.__traceback__
+    while traceback and traceback.tb_frame.f_code not in codes:
+        traceback = traceback.tb_next
+    return traceback is not None
+
+
 def after_fork() -> None:
     """The thread that held the lock does not exist in the child."""
     global _lock

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
+from vitalsd.registry.atomic import from_signal_handler
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -56,5 +58,6 @@ def write(stream: TextIO, text: str) -> None:
         # Bytes left in the buffer of a broken pipe would turn the exit status into 120.
         while data:
             data = data[os.write(stream.fileno(), data) :]
-    except Exception:  # noqa: BLE001 - there is nowhere left to report it
-        return
+    except Exception as error:  # there is nowhere left to report it
+        if from_signal_handler(error):
+            raise

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
+from vitalsd.registry.atomic import from_signal_handler
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -37,7 +39,9 @@ def distributed() -> int | None:
     module = sys.modules.get("torch.distributed")
     try:
         return int(module.get_rank()) if module and module.is_initialized() else None
-    except Exception:  # noqa: BLE001 - half imported, or being torn down by another thread
+    except Exception as error:  # half imported, or being torn down by another thread
+        if from_signal_handler(error):
+            raise
         return None
 
 

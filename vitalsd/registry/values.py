@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from vitalsd.registry.atomic import from_signal_handler
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -14,7 +16,9 @@ def as_number(value: Any) -> float | None:
     try:
         # float() warns about a tensor that requires grad, and drops NumPy's imaginary parts.
         return float(value.item() if hasattr(value, "item") else value)
-    except Exception:  # noqa: BLE001 - the caller counts it
+    except Exception as error:  # the caller counts it
+        if from_signal_handler(error):  # likely here, where a CUDA tensor waits for its device
+            raise
         return None
 
 
@@ -23,8 +27,9 @@ def as_text(value: object) -> str | None:
     for convert in (_streamed, str):
         try:
             return convert(value)
-        except Exception:  # noqa: BLE001 - the caller counts it
-            continue
+        except Exception as error:  # the caller counts it
+            if from_signal_handler(error):
+                raise
     return None
 
 

@@ -111,3 +111,12 @@ def test_other_systems_record_in_memory(segment_dir):
     done = run_program("sys.platform = 'darwin'; vitalsd.set_vital('T', 'a', 1)")
     assert (done.stdout, done.stderr) == ("[TORCH_VITAL] T.a\t\t 1\n", "")
     assert list(segment_dir.iterdir()) == []
+
+
+def test_the_segment_never_takes_the_place_of_a_closed_standard_stream():
+    run_program("""
+        os.closerange(0, 3)
+        vitalsd.step()
+        assert [os.open(os.devnull, os.O_RDWR) for _ in range(3)] == [0, 1, 2]
+    """)
+    assert Reader().values() == {"Step.count": 1}

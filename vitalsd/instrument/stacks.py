@@ -14,6 +14,7 @@ from functools import cache, wraps
 
 from vitalsd.instrument import names
 from vitalsd.instrument.guard import Hook
+from vitalsd.registry.segment import AboveStandardStreams
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -58,7 +59,8 @@ def offer() -> None:
     import fcntl
 
     flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW
-    descriptor = os.open(os.path.join(folder, str(os.getpid())), flags, 0o600)
+    with AboveStandardStreams():
+        descriptor = os.open(os.path.join(folder, str(os.getpid())), flags, 0o600)
     faulthandler.register(SIGNAL, descriptor, all_threads=True)
     fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     _offer = descriptor, os.fstat(descriptor), _handler_address()

@@ -15,6 +15,23 @@ if sys.platform == "linux":
 _GROWTH_BYTES = 16 << 10
 
 
+class AboveStandardStreams:
+    """Within `with`, no new descriptor takes the number of a standard stream that is closed.
+
+    The program would write into our file, or close it as it redirects that stream.
+    """
+
+    def __enter__(self) -> None:
+        self._plugs: list[int] = []  # reading and writing these fails, as it did without them
+        while (plug := os.open("/", os.O_PATH)) <= 2:
+            self._plugs.append(plug)
+        os.close(plug)
+
+    def __exit__(self, *exception: object) -> None:
+        for plug in self._plugs:
+            os.close(plug)
+
+
 class _File:
     """A sparse file of the largest size, mapped once and given real pages as records need them."""
 
@@ -110,7 +127,8 @@ class Segment:
         if sys.platform == "linux":
             self._identity = Identity()
             try:
-                self._file = _File(self._identity)
+                with AboveStandardStreams():
+                    self._file = _File(self._identity)
                 self._header = self._file.header
             except OSError as error:
                 _warn(error)

@@ -8,6 +8,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import accumulate, chain, count
+from operator import itemgetter
 from typing import Any
 
 from pydantic_core import to_json
@@ -81,12 +82,15 @@ class _Template:
                     starts.append(start + labels + end)
                     positions.append(next(position))
         ordered = [blocks[name] for name in sorted(blocks)]
-        self._text = "".join(
-            metric.heading().replace("%", "%%")
-            + "".join(start.replace("%", "%%") + "%s\n" for start in starts)
-            for metric, starts, _ in ordered
-        )
-        self._order = [index for _, _, positions in ordered for index in positions]
+        # The text before each value, a gap for the value, and at the end the last line's newline.
+        self._pieces = [""]
+        for metric, starts, _ in ordered:
+            self._pieces[-1] += metric.heading()
+            for start in starts:
+                self._pieces[-1] += start
+                self._pieces += ("", "\n")
+        order = [index for _, _, positions in ordered for index in positions]
+        self._in_order = itemgetter(*order) if len(order) > 1 else tuple
         distributions = {s for s in every if s.kind in (Kind.HISTOGRAM, Kind.TIMER)}
         self._scalars_only = [distributions.isdisjoint(own) for _, own in shape]
 
@@ -97,9 +101,12 @@ class _Template:
         if not values:
             return ""
         # Its shortest exact digits come ten times sooner than repr's.
-        shown = to_json(list(map(values.__getitem__, self._order))).decode()[1:-1]
-        shown = shown.replace("-Infinity", "-Inf").replace("Infinity", "+Inf")
-        return self._text % tuple(shown.split(","))
+        shown = to_json(self._in_order(values)).decode()[1:-1]
+        if "I" in shown:
+            shown = shown.replace("-Infinity", "-Inf").replace("Infinity", "+Inf")
+        pieces = self._pieces.copy()
+        pieces[1::2] = shown.split(",")
+        return "".join(pieces)
 
 
 def _flattened(rank: Rank) -> Iterator[float]:

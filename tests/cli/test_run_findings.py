@@ -122,3 +122,18 @@ def test_each_node_of_a_job_keeps_its_own_summary(monkeypatch, tmp_path):
         == summary_path(tmp_path / "s.{host}.json", ["python"])
         == own
     )
+
+
+def test_a_failure_on_the_way_out_after_sigterm_is_no_finding():
+    program = (
+        "import signal, time, vitalsd\n"
+        "signal.signal(signal.SIGTERM, lambda *_: 1 / 0)\n"
+        "vitalsd.step(); print(flush=True); time.sleep(60)"
+    )
+    command = [*VITALSD, "run", "--json", "--", sys.executable, "-c", program]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, env=environment(), text=True, **pipes) as run:
+        run.stdout.readline()
+        run.send_signal(signal.SIGTERM)
+        summary = json.loads(run.communicate(timeout=60)[1].splitlines()[-1])
+    assert (summary["state"], summary["findings"]) == ("finished", [])

@@ -119,7 +119,7 @@ def run(
             stacks = Path(cleanup.enter_context(folder))
         with _starting(command):
             running = job.Job(command, environment.job_environment(stacks, flops_per_step))
-        watch = Watch(this_run, settings, stacks)
+        watch = Watch(this_run, running, settings, stacks)
         with _surviving("record the run"):
             ranks.supervising = True
             segment.current()  # the workload is `running` for as long as we are
@@ -137,11 +137,11 @@ def run(
                 running.requested_at = None  # the job declined it long ago
             _tell(watch, watch.conclude(ending))
             if not ending.requested:
-                _tell(watch, watch.await_gpus(running))
+                _tell(watch, watch.await_gpus())
             if probe and not ending.requested and watch.state.aftermath():
                 keep_current(ending)
                 report.say("probing the job's GPUs; Ctrl-C or --no-probe skips this")
-                _tell(watch, watch.probe(running))
+                _tell(watch, watch.probe())
 
     with _surviving("finish the summary"):
         result = summed_up(ending)

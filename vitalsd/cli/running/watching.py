@@ -6,12 +6,12 @@ from collections import Counter
 from functools import cached_property
 from pathlib import Path
 
-from vitalsd.cli.running.job import Ending, Job, has_crashed
+from vitalsd.cli.running.job import REQUEST_SECONDS, Ending, Job, has_crashed
 from vitalsd.cli.running.stacks import collect_stacks
 from vitalsd.cli.runs import Run
 from vitalsd.diagnosis.scene import Observation
 from vitalsd.instrument import names
-from vitalsd.model.findings import Finding
+from vitalsd.model.findings import Finding, Rule
 from vitalsd.model.sources import SourceState
 from vitalsd.model.workloads import State, Workload
 from vitalsd.node.history.store import Past
@@ -29,10 +29,11 @@ _MAX_STACKS = 16
 
 
 class Watch:
-    def __init__(self, run: Run, settings: Settings, stacks_folder: Path | None) -> None:
+    def __init__(self, run: Run, job: Job, settings: Settings, stacks_folder: Path | None) -> None:
         self.state = NodeState()
         self.stacks: dict[int, str] = {}  # by rank, from the latest stall
         self._run, self._stacks_folder, self._started_at = run, stacks_folder, time.time()
+        self._job = job
         only_asked = {"probe_interval": 0.0, "probe_idle_gpus": False, "interval": 1.0}
         self._settings = settings.model_copy(update=only_asked)
 
@@ -51,10 +52,17 @@ class Watch:
     def workload(self) -> Workload | None:
         return self._own(self.state)
 
+    def _follows_request(self, seen: Observation) -> bool:
+        """Ranks and loaders often fail as their peers obey Ctrl-C or SIGTERM."""
+        asked_at = self._job.requested_at
+        if seen.key.rule is not Rule.WORKLOAD_CRASHED or asked_at is None or seen.since is None:
+            return False
+        return 0 <= seen.since - asked_at <= REQUEST_SECONDS
+
     def _is_ours(self, seen: Observation, state: NodeState) -> bool:
         """Other jobs' GPUs, and what happened before this job, are not its concern."""
         if seen.workload:
-            return seen.workload.id == self._run.workload_id
+            return seen.workload.id == self._run.workload_id and not self._follows_request(seen)
         own = self._own(state)
         is_old = seen.since is not None and seen.since < self._started_at
         return own is not None and seen.device in state.devices_of(own) and not is_old
@@ -87,13 +95,13 @@ class Watch:
         segment.current().conclude(layout.CRASHED if crashed else layout.FINISHED)
         return opened + self.sample()
 
-    def await_gpus(self, job: Job) -> list[Finding]:
+    def await_gpus(self) -> list[Finding]:
         """A short job may end before NVML has answered. Only a crash is worth much waiting."""
         opened = []
         is_crash = self.workload and self.workload.state is State.CRASHED
         patience = time.monotonic() + (_FREEING_SECONDS if is_crash else SAMPLE_SECONDS)
         while (
-            job.requested_at is None
+            self._job.requested_at is None
             and time.monotonic() < patience
             and any(s.state is SourceState.STARTING for s in self.state.sources)
         ):
@@ -101,10 +109,10 @@ class Watch:
             opened += self.sample()
         return opened
 
-    def probe(self, job: Job) -> list[Finding]:
+    def probe(self) -> list[Finding]:
         """Probe the GPUs of a job that crashed or went NaN, until somebody asks us to stop."""
         opened, patience = [], time.monotonic() + _FREEING_SECONDS
-        while job.requested_at is None:
+        while self._job.requested_at is None:
             awaited = self._sampler.probes.follow_up(self.state.aftermath())
             opened += self.sample()
             if not self.state.probes.running and (not awaited or time.monotonic() > patience):

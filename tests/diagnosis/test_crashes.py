@@ -3,10 +3,11 @@ import math
 import pytest
 
 from tests.diagnosis.stage import Stage, brief
-from vitalsd.model.devices import GpuProcess
+from vitalsd.model.devices import Condition, GpuProcess
 from vitalsd.model.workloads import State
 
 CUDA_ERROR = "CUDA error: unspecified launch failure"
+CROWDED = {"memory_total_bytes": 80, "processes": (GpuProcess(7, True, memory_used_bytes=60),)}
 TIMEOUT = "DistBackendError", "Watchdog caught collective operation timeout"
 
 
@@ -81,11 +82,20 @@ def test_victims_alone_point_to_another_node():
 
 def test_out_of_memory_absorbs_the_crash_and_blames_a_neighbour():
     stage = _trained(gpus=1)
+    stage.set_gpu(0, **CROWDED)
+    stage.crash(0, "OutOfMemoryError", out_of_memory="cuda")
+    assert brief(stage.play(1)) == [("out_of_memory", "system", 0)]
+    stage.set_gpu(0, processes=())
+    assert brief(stage.play(20)) == [("out_of_memory", "system", 0)]
+    assert stage.ever == ["out_of_memory"]
+
+
+def test_the_next_job_on_the_gpu_did_not_cause_the_shortage():
+    stage = _trained(gpus=1)
     stage.crash(0, "OutOfMemoryError", out_of_memory="cuda")
     assert brief(stage.play(20)) == [("out_of_memory", "workload", 0)]
-    stage.set_gpu(0, memory_total_bytes=80, processes=(GpuProcess(7, True, memory_used_bytes=60),))
-    assert brief(stage.play(1)) == [("out_of_memory", "system", 0)]
-    assert stage.ever == ["out_of_memory"]
+    stage.set_gpu(0, **CROWDED)
+    assert brief(stage.play(1)) == [("out_of_memory", "workload", 0)]
 
 
 def test_a_search_for_the_batch_size_is_quiet_but_a_later_shortage_is_not():
@@ -132,3 +142,82 @@ def test_gradscalers_odd_overflow_is_quiet_and_a_long_run_is_not():
     assert stage.train() == []
     stage.ranks[0].gauges["Grad.skipped_in_a_row"] = 20
     assert brief(stage.train(1)) == [("non_finite", "workload", 0)]
+
+
+def test_a_crash_stays_the_gpus_after_it_is_reset_and_passes():
+    stage = _trained(gpus=1)
+    stage.set_gpu(0, condition=Condition.LOST)
+    stage.crash(0, message=CUDA_ERROR)
+    stage.play(60)
+    stage.set_gpu(0, condition=Condition.UP)
+    stage.probe(0)
+    (crash,) = stage.play(60)
+    assert (crash.blame, crash.evidence["probe_verdict"]) == ("device", "pass")
+
+
+def test_the_last_runs_xid_does_not_explain_this_ones_crash():
+    stage = Stage(gpus=1)
+    stage.xid(0, 31)
+    stage.ranks[0].started_at = stage.now + 5
+    stage.train(20)
+    stage.crash(0, "KeyError")
+    crash, _ = stage.play(1)
+    assert (crash.caused_by, "Xid" in crash.summary) == (None, False)
+
+
+@pytest.mark.parametrize(
+    ("message", "blame"),
+    [
+        ("CUDA error: uncorrectable ECC error encountered", "device"),
+        ("[Errno 28] No space left on device", "system"),
+        ("Expected all tensors to be on the same device, but found cuda:0 and cpu", "workload"),
+        ("CUDA error: device-side assert triggered", "workload"),
+    ],
+)
+def test_a_message_that_leaves_no_doubt_decides(message, blame):
+    stage = _trained(gpus=1)
+    stage.crash(0, message=message)
+    assert brief(stage.play(1)) == [("workload_crashed", blame, 0)]
+
+
+@pytest.mark.parametrize(("gpus", "blame"), [(1, "unknown"), (0, "workload")])
+def test_a_job_that_cannot_start_cuda_is_not_blamed_where_there_are_gpus(gpus, blame):
+    stage = Stage(gpus=gpus)
+    stage.ranks[0].texts = {"CUDA.used": "False"}
+    stage.crash(0, message="CUDA error: system not yet initialized")
+    assert brief(stage.play(1)) == [("workload_crashed", blame, 0)]
+
+
+@pytest.mark.parametrize(("world_size", "blame"), [(2, "workload"), (16, "unknown")])
+def test_probes_here_do_not_clear_the_gpus_of_other_nodes(world_size, blame):
+    stage = _trained(ranks=2, gpus=2)
+    for actor in stage.ranks:
+        actor.gauges["Torch.world_size"] = world_size
+        actor.counters["Grad.non_finite"] = 1
+    stage.play(1)
+    stage.crash(0, exception="")
+    stage.probe(0)
+    stage.probe(1)
+    assert [finding.blame for finding in stage.play(1)] == [blame] * 2
+
+
+def test_a_crash_closes_once_it_is_known_to_have_followed_a_request_to_stop():
+    stage = _trained()
+    stage.crash(0, *TIMEOUT)
+    stage.play(1)
+    stage.outcome = State.FINISHED
+    stage.ranks[0].gauges["Exit.requested"] = 1
+    assert stage.play(1) == stage.play(60) == []
+    assert stage.ever == ["workload_crashed"]
+
+
+def test_a_restart_of_the_daemon_neither_closes_a_nan_nor_revives_an_old_one():
+    stricken, recovered = Stage(), Stage()
+    for loss in (2.0, math.nan):
+        stricken.ranks[0].gauges["Train.loss"] = loss
+        found = stricken.train(2)
+    stricken.restart_daemon()
+    assert [finding.id for finding in stricken.train(100)] == [found[0].id]
+    recovered.ranks[0].counters["Grad.non_finite"] = 1
+    recovered.ranks[0].gauges["Grad.norm"] = 0.5
+    assert recovered.train(1) == []

@@ -110,3 +110,20 @@ def test_a_gpu_is_slow_against_its_siblings_or_its_own_record():
         assert alone.play(1) == []
     alone.probe(0, flops=500e12)
     assert _rules(alone.play(1)) == ["device_slow"]
+
+
+def test_a_desktop_that_draws_at_idle_clocks_has_no_degraded_link():
+    stage = Stage(ranks=0, gpus=1)
+    stage.set_gpu(0, pcie_generation=1, pcie_generation_max=4)
+    stage.set_gpu(0, utilization_ratio=0.6, sm_clock_hertz=210e6, sm_clock_max_hertz=3.1e9)
+    assert stage.play(30) == []
+    stage.set_gpu(0, sm_clock_hertz=2.6e9)
+    assert _rules(stage.play(3)) == ["link_degraded"]
+
+
+def test_a_probe_that_fails_on_a_lost_gpu_points_to_it():
+    stage = Stage(ranks=0, gpus=1)
+    stage.probe(0, "fail")
+    stage.set_gpu(0, condition=Condition.LOST)
+    lost, wrong = stage.play(1)
+    assert wrong.caused_by == lost.id

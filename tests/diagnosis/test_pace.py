@@ -92,3 +92,20 @@ def test_a_fast_or_a_slow_leak_is_found_and_a_jump_is_not():
         _grow(jump, 100, 0.01)
         _grow(jump, 3, 2000)
     assert (fast.ever, jump.ever) == (["memory_growth"], [])
+
+
+def test_only_what_went_wrong_with_the_gpu_since_its_best_pace_explains_a_slowdown():
+    narrow, hot = Stage(gpus=1), Stage(gpus=1)
+    narrow.set_gpu(0, pcie_lanes=8, pcie_lanes_max=16)
+    for stage in (narrow, hot):
+        stage.train()
+    hot.set_gpu(0, clock_events=frozenset({ClockEvent.HARDWARE_THERMAL}))
+    blames = [stage.train(60, seconds=0.2)[-1].blame for stage in (narrow, hot)]
+    assert blames == ["unknown", "device"]
+
+
+def test_loading_while_the_gpu_works_is_not_input_bound():
+    stage = Stage(gpus=1)
+    assert stage.train(wait=0.07) == []
+    stage.set_gpu(0, utilization_ratio=0.3)
+    assert brief(stage.train(wait=0.07)) == [("input_bound", "workload", 0)]

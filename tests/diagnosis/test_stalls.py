@@ -98,3 +98,36 @@ def test_a_restart_of_the_daemon_keeps_the_same_finding():
     (before,) = _stalled(stage)
     stage.restart_daemon()
     assert [finding.id for finding in stage.play(500)] == [before.id]
+
+
+def test_a_stall_that_lasts_all_night_keeps_its_cause():
+    stage = Stage(gpus=1, keep_findings=400)
+    stage.train()
+    stage.xid(0, 119)
+    stage.set_gpu(0, utilization_ratio=0.0)
+    _, stall = stage.play(600)
+    assert (stall.blame, "for 600 s" in stall.summary) == ("device", True)
+
+
+def test_an_xid_long_after_a_stall_began_is_not_its_cause():
+    stage = Stage(gpus=1)
+    _stalled(stage, seconds=400)
+    stage.xid(0, 119)
+    assert brief(stage.play(1))[0] == ("workload_stalled", "unknown", 0)
+
+
+def test_a_rank_that_ran_out_of_batches_is_named_and_no_other_node():
+    stage = Stage(ranks=3, gpus=3)
+    for actor in stage.ranks:
+        actor.gauges["Torch.world_size"] = 3
+    stage.train()
+    stage.ranks[2].state = State.FINISHED
+    for actor in stage.ranks[:2]:
+        actor.wait_in_backward()
+    assert brief(stage.play(302)) == [("workload_stalled", "workload", 2)]
+
+
+def test_a_notebook_without_the_hooks_is_quiet():
+    stage = Stage()
+    stage.name = "ipykernel_launcher.py"
+    assert _stalled(stage) == []

@@ -1,5 +1,6 @@
 """Joins the two sides: what a job's GPUs have to say about the job's trouble."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -16,6 +17,7 @@ from vitalsd.model.xids import Origin
 _BEFORE_SECONDS = 60.0
 _AFTER_SECONDS = 20.0  # a lost GPU takes this long to show
 CHECK = "Run `vitalsd check` on the job's GPUs: a failure blames the GPU, and a pass the job."
+OTHER_NODES = "Look at this workload's findings on its other nodes."
 _FOLLOW = "Deal with the GPU's own finding, then restart the job from its last good checkpoint."
 
 
@@ -38,6 +40,13 @@ def only_device(members: Sequence[Member]) -> str | None:
     return devices[0] if len(devices) == 1 else None
 
 
+def has_remote_ranks(members: Sequence[Member]) -> bool:
+    """Give it all of a workload's members."""
+    return any(
+        (recorded.gauge(m.rank, names.TORCH_WORLD_SIZE) or 0) > len(members) for m in members
+    )
+
+
 def without_gpu(scene: Scene, members: Sequence[Member]) -> Cause | None:
     """On a node with GPUs, only the hooks can vouch that a job left them alone."""
     said = [recorded.text(member.rank, names.CUDA_USED) for member in members]
@@ -54,7 +63,7 @@ def _fault(scene: Scene, device: str, start: float, end: float) -> Cause | None:
         if not track.points or track.points[-1].time <= end:
             return Cause(Blame.DEVICE, f"{name} is {gpu.condition}.", _FOLLOW, device, graver)
     memory = Key(Rule.ECC, device), Key(Rule.ROW_REMAP, device)
-    for burst in bursts(scene, device):
+    for burst in bursts(scene, device, start):
         if burst.origin is Origin.HARDWARE and burst.overlaps(start, end):
             why = f"{name} raised Xid {burst.cause.code}, a hardware fault, at that time."
             keys = (*graver, burst.key, *memory)
@@ -76,8 +85,10 @@ def from_faults(scene: Scene, members: Sequence[Member], at: float) -> Cause | N
     for device in devices:
         if cause := _fault(scene, device, start, end):
             return cause
+    # A program's fault from before these processes began is another program's.
+    start = max(start, min((member.track.lead or 0.0 for member in members), default=0.0))
     for device in devices:
-        for burst in bursts(scene, device):
+        for burst in bursts(scene, device, start):
             if burst.origin is Origin.APPLICATION and burst.overlaps(start, end):
                 code = burst.cause.code
                 why = f"{scene.name(device)} raised Xid {code}, probably the program's doing."
@@ -99,16 +110,21 @@ def probe_verdict(scene: Scene, members: Sequence[Member], since: float) -> Verd
     )
 
 
-def from_probes(verdict: Verdict | None) -> Cause | None:
+def from_probes(verdict: Verdict | None, may_be_remote: bool) -> Cause | None:
     """A failure needs nothing here: it is a finding of its own, which `from_faults` sees."""
-    if verdict is Verdict.PASS:
-        return Cause(
-            Blame.WORKLOAD, "Its GPUs passed their probes afterwards, so it is probably the job."
-        )
-    return None
+    if verdict is not Verdict.PASS:
+        return None
+    if may_be_remote:
+        why = "Its GPUs here passed their probes afterwards, but the cause may be on another node."
+        return Cause(Blame.UNKNOWN, why, OTHER_NODES)
+    why = "Its GPUs passed their probes afterwards, so it is probably the job."
+    return Cause(Blame.WORKLOAD, why)
 
 
-def from_slowness(scene: Scene, members: Sequence[Member]) -> Cause | None:
+def from_slowness(
+    scene: Scene, members: Sequence[Member], after: float = -math.inf
+) -> Cause | None:
+    """From a GPU's finding that opened `after` that time."""
     whys = {
         Rule.THROTTLED: "is throttled",
         Rule.LINK_DEGRADED: "has a degraded link",
@@ -116,7 +132,7 @@ def from_slowness(scene: Scene, members: Sequence[Member]) -> Cause | None:
     }
     for device in devices_of(members):
         for rule, why in whys.items():
-            if (key := Key(rule, device)) in scene.open:
+            if scene.open.get(key := Key(rule, device), after) > after:
                 action = "Deal with the GPU's own finding, or move the job to another GPU."
                 return Cause(Blame.DEVICE, f"{scene.name(device)} {why}.", action, device, (key,))
     return None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from vitalsd.diagnosis.scene import Key, Observation
 from vitalsd.diagnosis.thresholds import Thresholds
-from vitalsd.model.findings import Finding, Rule, Severity, gravity
+from vitalsd.model.findings import Blame, Finding, Rule, Severity, gravity
 
 MAX_CLOSED = 1000
 MAX_OPEN_FOR_WORKLOADS = 2000  # one user may have half of what the others leave
@@ -19,6 +19,8 @@ _NEEDING_TIME = (
     Rule.THROTTLED,
     Rule.LINK_DEGRADED,
 )
+# Their cause lies at one moment, and the evidence of it fades: a GPU is reset, a neighbour leaves.
+_OF_ONE_MOMENT = (Rule.WORKLOAD_STALLED, Rule.WORKLOAD_CRASHED, Rule.NON_FINITE, Rule.OUT_OF_MEMORY)
 _Held = Counter[int | None]  # how many cases each user has
 
 
@@ -103,6 +105,9 @@ class Casebook:
         if case and case.finding.closed_at is None:
             finding = _finding(seen, case.finding.id, case.finding.opened_at)
             finding = replace(finding, caused_by=case.finding.caused_by)
+            if _has_faded(seen, case.finding):
+                evidence = {**case.finding.evidence, **seen.evidence}
+                finding = replace(case.finding, evidence=evidence)
         elif case and (absorbed or not _is_news(seen, case)):
             finding = case.finding
         elif (seen.lasts_until or now) < now or not (case or self._admits(seen.key, uid, held)):
@@ -147,6 +152,17 @@ class Casebook:
         for key, case in list(self.cases.items()):
             if case.finding.id == id:
                 self._close(key, now, acknowledged=True)
+
+
+def _has_faded(seen: Observation, standing: Finding) -> bool:
+    """Whether the same trouble has merely lost the evidence that cleared the job."""
+    return (
+        standing.rule in _OF_ONE_MOMENT
+        and standing.blame in (Blame.DEVICE, Blame.SYSTEM)
+        and seen.blame in (Blame.WORKLOAD, Blame.UNKNOWN)
+        and seen.severity is standing.severity
+        and (seen.since or 0.0) <= standing.opened_at
+    )
 
 
 def _is_news(seen: Observation, closed: Case) -> bool:

@@ -1,5 +1,6 @@
 """Carries the timeline from one sample to the next. Every function here is pure."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -34,6 +35,7 @@ THROTTLING = {
 }
 _WORKING_PHASES = ("", names.LOADING, names.FORWARD, names.BACKWARD, names.OPTIMIZER)
 _BUSY_UTILIZATION = 0.5
+_AWAKE_CLOCK = 0.4  # of the highest
 _FINE_POINTS = 64
 _COARSE_SECONDS = 10.0
 _MAX_DEVICES = 64
@@ -76,14 +78,15 @@ def _with_step(track: RankTrack, rank: Rank, now: float, pace_window: float) -> 
     timed, seconds = recorded.timer(rank, names.STEP_SECONDS) or (0.0, 0.0)
     pace = median(s.step_seconds for s in some) if some else seconds / timed if timed else None
     waits = [stride.wait_share for stride in some if stride.wait_share is not None]
-    held = [pace if recent else None, track.best_step_seconds]
+    is_best = recent and pace and pace < (track.best_step_seconds or math.inf)
     return replace(
         track,
         points=points,
         recent=recent,
         step_seconds=pace,
         wait_share=median(waits) if waits else None,
-        best_step_seconds=min(filter(None, held), default=None),
+        best_step_seconds=pace if is_best else track.best_step_seconds,
+        best_at=now if is_best else track.best_at,
     )
 
 
@@ -105,6 +108,7 @@ def _rank_track(
             started_at,
             now,
             now,
+            watched_from=now,
             first_steps=first_steps,
             steps=first_steps,
             non_finite=old.non_finite if old else 0,
@@ -119,6 +123,8 @@ def _rank_track(
         s for s in nan if s in old.born_nan or not before or s not in before.numbers
     )
     stepped = steps != old.steps
+    # A job that is met late may have recovered long ago from what it has counted.
+    is_past = before is None and recorded.gauge(rank, names.GRAD_NORM) is not None
     return replace(
         old,
         lead=started_at,
@@ -133,7 +139,7 @@ def _rank_track(
         born_nan=born_nan,
         turned_nan=nan - born_nan,
         non_finite=non_finite,
-        non_finite_at=now if non_finite > old.non_finite else old.non_finite_at,
+        non_finite_at=now if non_finite > old.non_finite and not is_past else old.non_finite_at,
         out_of_memory=shortages,
         # Before that, they are how a program searches for its batch size.
         out_of_memory_at=now
@@ -168,12 +174,29 @@ def _device_track(old: DeviceTrack, gpu: Device, now: float) -> DeviceTrack:
         gpu.pcie_replays,
         sum(link_errors) if link_errors else None,
     )
-    busy = (gpu.utilization_ratio or 0) >= _BUSY_UTILIZATION
+    # At idle clocks, when the link sleeps too, a desktop's drawing gives a high utilisation.
+    dozing = (gpu.sm_clock_hertz or math.inf) < _AWAKE_CLOCK * (gpu.sm_clock_max_hertz or 0)
+    busy = (gpu.utilization_ratio or 0) >= _BUSY_UTILIZATION and not dozing
+    arrival = now if old.points else 0.0
     return DeviceTrack(
         points=_added(old.points, point),
         most_nvlinks=max(old.most_nvlinks, gpu.nvlinks_active or 0),
         narrow_under_load=old.narrow_under_load + busy if narrow else 0,
+        arrivals={p.pid: old.arrivals.get(p.pid, arrival) for p in gpu.processes or ()},
     )
+
+
+def excusing(timeline: Timeline, seconds: float) -> Timeline:
+    """After we were suspended for so long, as the jobs then probably were too."""
+    ranks = {
+        key: replace(
+            track,
+            stepped_at=track.stepped_at + seconds,
+            progressed_at=track.progressed_at + seconds,
+        )
+        for key, track in timeline.ranks.items()
+    }
+    return replace(timeline, ranks=ranks)
 
 
 def advance(

@@ -55,6 +55,7 @@ class RankTrack:
     lead: float | None  # when it started; a new lead starts a new track
     stepped_at: float
     progressed_at: float  # a step or a batch
+    watched_from: float = 0.0
     paused_at: float | None = None  # last seen compiling, checkpointing or in a phase of its own
     first_steps: int = 0  # those of earlier leads
     steps: int = 0
@@ -66,6 +67,7 @@ class RankTrack:
     step_seconds: float | None = None  # the usual step of late
     wait_share: float | None = None
     best_step_seconds: float | None = None  # the best pace that it has held
+    best_at: float = 0.0
     devices: tuple[str, ...] = ()  # the GPUs that it has been seen on
     born_nan: frozenset[Series] = frozenset()  # gauges that were never seen finite
     turned_nan: frozenset[Series] = frozenset()
@@ -92,6 +94,7 @@ class DeviceTrack:
     points: tuple[DevicePoint, ...] = ()  # oldest first, thinned, and only while it was up
     most_nvlinks: int = 0
     narrow_under_load: int = 0  # busy samples since the PCIe link was last at its best
+    arrivals: Mapping[int, float] = field(default_factory=dict)  # by PID; 0 if there from the first
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,8 @@ from vitalsd.sources.xids.ledger import XidLedger
 
 T = TypeVar("T")
 
+_SUSPENDED_SECONDS = 30.0  # a sample that is this late was not merely slow
+
 
 class Sampler:
     """Use it from one lasting thread: children die with the thread that started them."""
@@ -69,7 +71,10 @@ class Sampler:
         return watched
 
     def sample(self, now: float, paused_until: float | None = None) -> NodeState:
-        before = self.state
+        before, timeline = self.state, self.state.timeline
+        late = now - (before.sampled_at or now) - self._settings.interval
+        if late > _SUSPENDED_SECONDS:
+            timeline = tracking.excusing(timeline, late)
         self._nvml.paused = paused_until is not None
         workloads = self._workloads.sample(now)
         devices = joined(self._devices.sample(now), workloads)
@@ -83,7 +88,7 @@ class Sampler:
             xid_totals=self._xids.totals,
             probes=self._probes.sample(now),
             timeline=tracking.advance(
-                before.timeline,
+                timeline,
                 before.workloads,
                 workloads,
                 devices,

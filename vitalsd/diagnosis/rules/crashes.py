@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from vitalsd.diagnosis import blame, recorded
 from vitalsd.diagnosis.blame import Cause
-from vitalsd.diagnosis.rules.stalls import has_remote_ranks, laggards
+from vitalsd.diagnosis.rules.stalls import laggards
 from vitalsd.diagnosis.scene import Key, Member, Observation, Scene
 from vitalsd.instrument import names
 from vitalsd.model.findings import Blame, Rule, Severity
@@ -14,10 +14,24 @@ from vitalsd.model.workloads import State, Workload
 
 _COLLECTIVE = re.compile(r"nccl|gloo|collective|\bDist(Backend|Network|Store)Error", re.I)
 _WAITED = re.compile(r"time[d ]*out|by peer|remote process|aborted|connection (closed|reset)", re.I)
-_FROM_THE_GPU = re.compile(r"cuda|cublas|cudnn|nccl|\becc\b|AcceleratorError|\bnan\b|finite", re.I)
+_FROM_CUDA = re.compile(r"cuda|cublas|cudnn|nccl|nvidia|\becc\b|AcceleratorError", re.I)
+_NON_FINITE = re.compile(r"\bnan\b|finite", re.I)
+# Messages that leave no doubt. The first that matches decides.
+_TELLING = {
+    re.compile(r"uncorrectable (ECC|NVLink) error"): Cause(
+        Blame.DEVICE, "", "Stop the GPU's jobs, reset it, and run `vitalsd check`."
+    ),
+    re.compile(r"No space left on device|Disk quota exceeded|Stale file handle"): Cause(
+        Blame.SYSTEM, "", "Make room on that file system, or have it repaired."
+    ),
+    re.compile(r"on the same device|can't convert cuda|should be the same|device-side assert"): (
+        Cause(Blame.WORKLOAD, "")
+    ),
+}
 _EARLIER_TROUBLES = (Rule.NON_FINITE, Rule.WORKLOAD_STALLED)
 _CAUGHT_SECONDS = 60.0
 _NEIGHBOUR_SHARE = 0.2
+_NVML_LAG_SECONDS = 2.0
 _LESS_MEMORY = "Lower the batch size, or use activation checkpointing or sharding."
 
 
@@ -46,7 +60,7 @@ def _culprit(members: Sequence[Member]) -> Member | None:
         return others[0] if others else None
     behind = laggards(members)
     suspects = [member for member in behind if member in others]
-    if len(others) == 1 and not has_remote_ranks(members):
+    if len(others) == 1 and not blame.has_remote_ranks(members):
         return others[0]
     return suspects[0] if len(suspects) == len(behind) < len(members) else None
 
@@ -70,19 +84,29 @@ def _cause(
         if culprit:
             why = "The other ranks died waiting for it in a collective."
             return Cause(Blame.UNKNOWN, why, f"Read that rank's own output. {blame.CHECK}")
-        if has_remote_ranks(members):
+        if blame.has_remote_ranks(members):
             why = "The ranks here died waiting in a collective, so the cause is on another node."
-            return Cause(Blame.UNKNOWN, why, "Look at this workload's findings on its other nodes.")
+            return Cause(Blame.UNKNOWN, why, blame.OTHER_NODES)
         action = "Check that every rank makes the same collective calls, and the network."
         return Cause(Blame.UNKNOWN, "Its ranks died waiting for each other.", action)
     if _ending(workload) in ("SIGKILL", "exit status 137"):
         action = "Look in `dmesg` for the out-of-memory killer, and in the scheduler's log."
         return Cause(Blame.UNKNOWN, "Something outside killed it.", action)
-    if failure and not _FROM_THE_GPU.search(str(failure)):
+    said = str(failure or "")
+    if told := next((cause for words, cause in _TELLING.items() if words.search(said)), None):
+        return told
+    if failure and not (_FROM_CUDA.search(said) or _NON_FINITE.search(said)):
         return Cause(Blame.WORKLOAD, "")
+    # A job that could not start CUDA was never seen on a GPU, and may well be the GPU's victim.
+    wanted_gpu = scene.has_gpus and _FROM_CUDA.search(said)
+    # NCCL's watchdog aborts a rank with no exception, and a NaN travels with the gradients.
+    may_be_remote = blame.has_remote_ranks(members) and not _FROM_CUDA.search(said)
     verdict = blame.probe_verdict(scene, members, crash_time(scene, workload))
-    undecided = Cause(Blame.UNKNOWN, "", blame.CHECK)
-    return blame.without_gpu(scene, members) or blame.from_probes(verdict) or undecided
+    return (
+        (not wanted_gpu and blame.without_gpu(scene, members))
+        or blame.from_probes(verdict, may_be_remote)
+        or Cause(Blame.UNKNOWN, "", blame.CHECK)
+    )
 
 
 def _crash(scene: Scene, workload: Workload) -> Observation:
@@ -120,15 +144,29 @@ def _crash(scene: Scene, workload: Workload) -> Observation:
     )
 
 
+def _failed_on_request(workload: Workload) -> bool:
+    """Ranks fail as their peers obey. A daemon learns of the request only when `run` has ended."""
+    return any(map(recorded.failure, workload.ranks)) and any(
+        recorded.gauge(rank, names.EXIT_REQUESTED) for rank in workload.ranks
+    )
+
+
 def workload_crashed(scene: Scene) -> Iterator[Observation]:
-    return (_crash(scene, w) for w in scene.workloads if w.state is State.CRASHED)
+    for workload in scene.workloads:
+        if workload.state is State.CRASHED:
+            yield _crash(scene, workload)
+        elif Key(Rule.WORKLOAD_CRASHED, workload.id) in scene.open and _failed_on_request(workload):
+            yield replace(_crash(scene, workload), lasts_until=scene.now, since=None)
 
 
-def _crowding(scene: Scene, workload: Workload, member: Member) -> Cause | None:
-    """Only by processes that are known not to be the job's."""
+def _crowding(scene: Scene, workload: Workload, member: Member, at: float) -> Cause | None:
+    """Only by processes that are known not to be the job's, and that were there `at` that time."""
     ours = {process.pid for rank in workload.ranks for process in rank.processes}
     for gpu in filter(None, map(scene.gpu, member.track.devices)):
+        arrivals = scene.timeline.devices[gpu.device].arrivals
         for process in gpu.processes or ():
+            if arrivals[process.pid] > at + _NVML_LAG_SECONDS:
+                continue
             foreign = (
                 process.resolved and process.workload_id != workload.id and process.pid not in ours
             )
@@ -145,7 +183,7 @@ def _shortage(scene: Scene, workload: Workload, member: Member) -> Observation |
     fatal = failure.out_of_memory if failure and workload.state is State.CRASHED else None
     if not fatal and (caught_at is None or scene.now - caught_at > _CAUGHT_SECONDS):
         return None
-    on_host = fatal == "host"
+    on_host, at = fatal == "host", (_crashed_at(member) if fatal else caught_at) or scene.now
     peaks = recorded.by_device(member.rank, names.CUDA_PEAK_BYTES)
     details: dict[str, float | str | None] = {
         "exception": str(failure or ""),
@@ -160,7 +198,7 @@ def _shortage(scene: Scene, workload: Workload, member: Member) -> Observation |
         Severity.CRITICAL if fatal else Severity.WARNING,
         workload,
         member,
-        (not on_host and _crowding(scene, workload, member)) or Cause(Blame.WORKLOAD, ""),
+        (not on_host and _crowding(scene, workload, member, at)) or Cause(Blame.WORKLOAD, ""),
         f"Rank {member.rank.number} of {workload.name} ran out of {memory} memory {outcome}.",
         "Ask for more memory, or hold less data at once." if on_host else _LESS_MEMORY,
         {name: value for name, value in details.items() if value},

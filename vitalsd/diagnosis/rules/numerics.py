@@ -15,7 +15,7 @@ _RECOVERED_STEPS = 20
 _ACTION = "Check the learning rate, the loss scale and that step's data; restart from a checkpoint."
 
 
-def _symptom(scene: Scene, member: Member) -> str | None:
+def _symptom(scene: Scene, member: Member, opened_at: float | None) -> str | None:
     rank, track = member
     recovery = max(_RECOVERED_SECONDS, _RECOVERED_STEPS * (track.step_seconds or 0.0))
     if track.non_finite_at and track.stepped_at - track.non_finite_at < recovery:
@@ -23,26 +23,28 @@ def _symptom(scene: Scene, member: Member) -> str | None:
     skipped = recorded.gauge(rank, names.GRAD_SKIPPED_IN_A_ROW) or 0
     if skipped >= scene.thresholds.skipped_updates:
         return f"GradScaler has skipped its last {skipped:.0f} updates"
-    if gauge := min(track.turned_nan, default=None):
+    # A finding that is older than the track is from before a restart, which forgot the finite past.
+    inherited = opened_at is not None and opened_at < track.watched_from
+    if gauge := min(track.turned_nan | (track.born_nan if inherited else set()), default=None):
         return f"{gauge.vital}.{gauge.attr} was finite and is now NaN"
     return None
 
 
 def non_finite(scene: Scene) -> Iterator[Observation]:
     for workload in scene.workloads:
-        members = scene.members(workload)
-        stricken = [(member, symptom) for member in members if (symptom := _symptom(scene, member))]
+        members, key = scene.members(workload), Key(Rule.NON_FINITE, workload.id)
+        opened_at = scene.open.get(key)
+        stricken = [(m, symptom) for m in members if (symptom := _symptom(scene, m, opened_at))]
         if not stricken:
             continue
         first, symptom = stricken[0]
         suspects = [member for member, _ in stricken]
-        key = Key(Rule.NON_FINITE, workload.id)
-        at = scene.open.get(key, workload.ended_at or scene.now)
+        at = opened_at or workload.ended_at or scene.now
         verdict = blame.probe_verdict(scene, members, at)
         cause = (
             blame.from_faults(scene, [*suspects, *members], at)
             or blame.without_gpu(scene, members)
-            or blame.from_probes(verdict)
+            or blame.from_probes(verdict, blame.has_remote_ranks(members))
             or Cause(Blame.UNKNOWN, "", f"{_ACTION} {blame.CHECK}")
         )
         evidence: dict[str, float | str] = {

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from statistics import median
+from statistics import fmean, median
 
 from vitalsd.diagnosis import blame
 from vitalsd.diagnosis.blame import Cause
@@ -13,6 +13,7 @@ from vitalsd.model.workloads import Workload
 
 # `slowdown` waits this many windows, so that a rule which knows the reason speaks first.
 _SLOWDOWN_WINDOWS = 3
+_FULLY_USED = {False: 0.85, True: 0.95}  # by whether the finding is open, so that it cannot flap
 _FASTER_DATA = "Add DataLoader workers, prefetch, or move the data to faster storage."
 
 
@@ -74,6 +75,14 @@ def straggler(scene: Scene) -> Iterator[Observation]:
             yield _absorbing_slowdown(observation)
 
 
+def _keeps_gpu_busy(scene: Scene, member: Member, least: float) -> bool:
+    """Launches do not wait, so the host may load a batch while the GPU works on the last one."""
+    tracks = filter(None, map(scene.timeline.devices.get, member.track.devices))
+    start = member.track.recent[-1].start
+    used = [p.utilization_ratio or 0.0 for track in tracks for p in track.points if p.time >= start]
+    return bool(used) and fmean(used) >= least
+
+
 def input_bound(scene: Scene) -> Iterator[Observation]:
     limit = scene.thresholds.input_share
     for workload, members in paced(scene):
@@ -84,6 +93,7 @@ def input_bound(scene: Scene) -> Iterator[Observation]:
             if sustained(
                 [(s.wait_share or 0) > limit for s in member.track.recent], key in scene.open
             )
+            and not _keeps_gpu_busy(scene, member, _FULLY_USED[key in scene.open])
         ]
         # One starved rank among fed ones is a straggler.
         stepping = [member for member in scene.members(workload) if member.track.steps]
@@ -118,7 +128,8 @@ def slowdown(scene: Scene) -> Iterator[Observation]:
                 Severity.WARNING,
                 workload,
                 slow if len(members) == 1 else None,
-                blame.from_slowness(scene, members) or Cause(Blame.UNKNOWN, ""),
+                # What was wrong already at the job's best pace has not slowed it since.
+                blame.from_slowness(scene, members, slow.track.best_at) or Cause(Blame.UNKNOWN, ""),
                 f"{workload.name} takes {pace:.3g} s a step, against {best:.3g} s earlier.",
                 action,
                 {"step_seconds": pace, "earlier_step_seconds": best},

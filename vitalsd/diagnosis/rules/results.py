@@ -29,6 +29,7 @@ def wrong_result(scene: Scene) -> Iterator[Observation]:
             "Nothing: the fault was injected on request." if drill else action,
             known(probes=", ".join(result.probe for result in failed), seed=first.seed),
             device=device,
+            causes=() if drill else (Key(Rule.DEVICE_LOST, device), Key(Rule.ECC, device)),
             lasts_until=at + DRILL_SECONDS if drill else math.inf,
             since=at,
             drill=drill,

@@ -12,6 +12,8 @@ from vitalsd.model.workloads import State, Workload
 SEVERAL_STEPS = 3
 USUAL_STEPS = 10
 _PHASES = (names.LOADING, names.FORWARD, names.BACKWARD, names.OPTIMIZER)
+# The names that they give a workload. Without the hooks, nothing else tells of them.
+_SHELLS = ("ipykernel_launcher.py", "colab_kernel_launcher.py", "ipython", "ipython3")
 _IDLE_UTILIZATION = 0.05
 _STACKS = "Read its Python stack: `vitalsd run` prints it, and `py-spy dump` gets it otherwise."
 
@@ -33,12 +35,6 @@ def laggards(members: Sequence[Member]) -> list[Member]:
     return [member for member in members if position(member) == least]
 
 
-def has_remote_ranks(members: Sequence[Member]) -> bool:
-    return any(
-        (recorded.gauge(m.rank, names.TORCH_WORLD_SIZE) or 0) > len(members) for m in members
-    )
-
-
 def _stopped(scene: Scene, members: Sequence[Member], limit: float) -> list[Member]:
     """Empty while one rank evaluates or checkpoints, for the others rightly wait for it."""
     now, stopped = scene.now, []
@@ -53,7 +49,19 @@ def _stopped(scene: Scene, members: Sequence[Member], limit: float) -> list[Memb
     return stopped
 
 
-def _suspects(members: Sequence[Member], stopped: Sequence[Member]) -> list[Member]:
+def _left_early(everyone: Sequence[Member], stopped: Sequence[Member]) -> list[Member]:
+    """The ranks that finished without a backward pass that all the others have begun."""
+    begun = min(member.track.backwards for member in stopped)
+    return [
+        member
+        for member in everyone
+        if _state(member) is State.FINISHED
+        and member.track.backwards < begun
+        and (recorded.gauge(member.rank, names.TORCH_WORLD_SIZE) or 0) > 1
+    ]
+
+
+def _suspects(members: Sequence[Member], stopped: Sequence[Member], remote: bool) -> list[Member]:
     """Empty if every rank here only waits."""
     if dead := [member for member in stopped if _state(member) is not State.RUNNING]:
         return dead
@@ -61,15 +69,20 @@ def _suspects(members: Sequence[Member], stopped: Sequence[Member]) -> list[Memb
     phase = behind[0].track.phase
     if len(behind) < len(members) or phase not in ("", *_PHASES[1:]):
         return behind
-    return [] if len(members) > 1 or has_remote_ranks(members) else behind
+    return [] if len(members) > 1 or remote else behind
 
 
-def _cause(scene: Scene, members: Sequence[Member], suspects: Sequence[Member]) -> Cause:
-    if cause := blame.from_faults(scene, [*suspects, *members], scene.now):
+def _cause(
+    scene: Scene, members: Sequence[Member], suspects: Sequence[Member], remote: bool, at: float
+) -> Cause:
+    if cause := blame.from_faults(scene, [*suspects, *members], at):
         return cause
-    if not suspects and has_remote_ranks(members):
+    if not suspects and remote:
         why = "Every rank here waits at the same point, so the cause is on another node."
-        return Cause(Blame.UNKNOWN, why, "Look at this workload's findings on its other nodes.")
+        return Cause(Blame.UNKNOWN, why, blame.OTHER_NODES)
+    if suspects and _state(suspects[0]) is State.FINISHED:
+        action = "Give every rank the same number of batches, and the same reasons to stop."
+        return Cause(Blame.WORKLOAD, "It has finished, with fewer steps than they need.", action)
     if suspects and _state(suspects[0]) is not State.RUNNING:
         action = "Look in `dmesg` for the out-of-memory killer, and in that rank's output."
         return Cause(Blame.UNKNOWN, "Its process is gone, and left no word.", action)
@@ -84,23 +97,26 @@ def _cause(scene: Scene, members: Sequence[Member], suspects: Sequence[Member]) 
 
 
 def _stall(scene: Scene, workload: Workload) -> Observation | None:
-    members = [member for member in scene.members(workload) if _state(member) is not State.FINISHED]
+    everyone, key = scene.members(workload), Key(Rule.WORKLOAD_STALLED, workload.id)
+    members = [member for member in everyone if _state(member) is not State.FINISHED]
     made = max((member.track.steps - member.track.first_steps for member in members), default=0)
     if made < SEVERAL_STEPS or all(_state(member) is not State.RUNNING for member in members):
         return None
-    if any(recorded.gauge(member.rank, names.PROCESS_INTERACTIVE) for member in members):
+    said = (recorded.gauge(member.rank, names.PROCESS_INTERACTIVE) for member in members)
+    if any(said) or workload.name in _SHELLS:
         return None
     members = [member for member in members if member.track.steps]
     usual = max(member.track.step_seconds or 0.0 for member in members)
     stopped = _stopped(scene, members, max(scene.thresholds.stall_after, USUAL_STEPS * usual))
     if not stopped:
         return None
-    suspects = _suspects(members, stopped)
+    remote = blame.has_remote_ranks(everyone)
+    suspects = _left_early(everyone, stopped) or _suspects(members, stopped, remote)
     track = (suspects or stopped)[0].track
     idle = scene.now - track.progressed_at
     summary = f"{workload.name} has made no progress for {idle:.0f} s, since step {track.steps}."
     if suspects:
-        others = len(stopped) > len(suspects)
+        others = any(member not in suspects for member in stopped)
         summary += f" Rank {suspects[0].rank.number} stopped"
         summary += f" in the phase '{track.phase}'" * bool(track.phase)
         summary += ", and the others wait for it." if others else "."
@@ -112,11 +128,11 @@ def _stall(scene: Scene, workload: Workload) -> Observation | None:
                 f"{each.phase}, {each.backwards} backward passes begun"
             )
     return blame.observe(
-        Key(Rule.WORKLOAD_STALLED, workload.id),
+        key,
         Severity.CRITICAL,
         workload,
         suspects[0] if suspects else None,
-        _cause(scene, members, suspects),
+        _cause(scene, members, suspects, remote, scene.open.get(key, scene.now)),
         summary,
         _STACKS,
         evidence,

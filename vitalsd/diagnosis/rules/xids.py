@@ -41,9 +41,9 @@ class Burst(NamedTuple):
         return self.cause.last_time >= start and self.cause.time <= end
 
 
-def bursts(scene: Scene, subject: str) -> list[Burst]:
+def bursts(scene: Scene, subject: str, back_to: float = math.inf) -> list[Burst]:
     """Newest first. Codes that need no action make none: 45 alone follows every Ctrl-C."""
-    oldest = scene.now - scene.thresholds.keep_findings
+    oldest = min(scene.now - scene.thresholds.keep_findings, back_to)
     groups: list[list[XidEvent]] = []
     end = -math.inf
     for event in sorted(scene.xids, key=lambda event: event.time):

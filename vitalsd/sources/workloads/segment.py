@@ -11,7 +11,7 @@ import struct
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from operator import itemgetter
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from vitalsd.model.vitals import Kind, Numeric, Series
@@ -139,6 +139,7 @@ class SegmentReader:
         self._scalars: dict[Series, int] = {}
         self._histograms: dict[Series, slice] = {}
         self._index: dict[Series, int] = {}
+        self._every_scalar = struct.Struct("")
         self._texts: dict[Series, list[tuple[int, int]]] = {}
         self._newest: dict[Series, tuple[int, bytes]] = {}
 
@@ -188,7 +189,9 @@ class SegmentReader:
         words = memoryview(data).cast("d")
         if len(self._index) != len(self._scalars) + len(self._histograms):
             self._index = {s: i for i, s in enumerate([*self._scalars, *self._histograms])}
-        _, _, *values = itemgetter(0, 0, *self._scalars.values())(words)  # always a tuple
+            gaps = (b - a - 1 for a, b in pairwise([-1, *self._scalars.values()]))
+            self._every_scalar = struct.Struct("=" + "".join(f"{8 * gap}xd" for gap in gaps))
+        values = list(self._every_scalar.unpack_from(data))
         values += [tuple(words[span]) for span in self._histograms.values()]
         numbers = _Numbers(self._index, values)
         drops = {reason: header[word] for reason, word in layout.DROPS.items() if header[word] > 0}
@@ -257,7 +260,7 @@ class SegmentReader:
         if series.kind in (Kind.HISTOGRAM, Kind.TIMER) and size == 8 * (len(series.buckets) + 2):
             self._histograms[series] = slice(start // 8, end // 8)
         elif series.kind in (Kind.COUNTER, Kind.GAUGE) and size == 8 and not series.buckets:
-            self._scalars[series] = start // 8
+            self._scalars.setdefault(series, start // 8)
         elif series.kind is Kind.TEXT and size in text_sizes and not series.buckets:
             self._texts.setdefault(series, []).append((start, end))
         else:

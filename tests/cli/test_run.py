@@ -55,8 +55,10 @@ def test_streams_descriptors_arguments_and_the_status_pass_through():
     os.close(write)
     with open(read) as extra:
         assert (done.returncode, done.stdout, extra.read()) == (7, b"\0\xff\r\n", "extra\n")
-    first, headline, steps = done.stderr.decode().splitlines()
+    first, finding, _, headline, steps, verdict, _ = done.stderr.decode().splitlines()
     assert first == "--help -- --name"
+    assert finding.endswith("sh crashed with exit status 7.")
+    assert "sh crashed with exit status 7." in verdict
     assert headline.startswith("vitalsd: sh crashed after ")
     assert steps.endswith("none: progress not observed")
 
@@ -160,13 +162,18 @@ def test_what_cannot_work_is_refused_in_one_line(arguments, status, message):
 def test_failures_of_ours_change_nothing_for_the_job(tmp_path):
     (tmp_path / "file").touch()
     (tmp_path / "gone").mkdir()
-    code = (
-        f"import os, vitalsd; vitalsd.step(); os.rmdir('{tmp_path}/gone'); print('done'); exit(5)"
-    )
+    code = f"""
+        import os, vitalsd
+        vitalsd.step()
+        os.rename("{tmp_path}/gone", "{tmp_path}/moved")
+        print("done")
+        exit(5)
+    """
     flags = ["--summary", tmp_path / "gone" / "summary.json", "--dir", tmp_path / "file"]
     done = run_vitalsd("run", *flags, "--", *python(code))
     assert (done.returncode, done.stdout) == (5, "done\n")
-    assert "could not watch the job" in done.stderr
+    assert "workloads is down: NotADirectoryError" in done.stderr
+    assert "could not finish the summary: FileNotFoundError" in done.stderr
     assert "crashed after" in done.stderr
     assert "Traceback" not in done.stderr
 
@@ -184,7 +191,7 @@ def test_the_daemon_follows_each_run_and_keeps_its_outcome(start_daemon):
         listed(("a", "running"))
         done = run_vitalsd("run", "--name", "a", "--json", "--", "false")
         listed(("a", "crashed"), ("a", "running"))
-        assert json.loads(done.stderr)["steps"] == 0
+        assert json.loads(done.stderr.splitlines()[-1])["steps"] == 0
         process.communicate("\n", 60)
     listed(("a", "crashed"), ("a", "finished"))
     wait_for(

@@ -3,22 +3,32 @@ import json
 from vitalsd.cli.running import report
 from vitalsd.cli.running.job import Ending
 from vitalsd.cli.running.summary import summarise
+from vitalsd.model.findings import Answer
 from vitalsd.model.vitals import Kind, Series
 from vitalsd.model.workloads import Process, Rank, State, Workload
+from vitalsd.node.state import NodeState
+from vitalsd.registry.vitals import TIMER_BUCKETS
+
+COUNTERS = {"Step_count", "Step_elapsed_seconds", "Step_flops", "CUDA_oom_errors"}
 
 
 def rank(number, state=State.FINISHED, lead=True, **recorded):
-    def series(name):
-        return Series(*name.split("_", 1), Kind.GAUGE)
+    def series(name, value):
+        if isinstance(value, tuple):
+            return Series(*name.split("_", 1), Kind.TIMER, (), TIMER_BUCKETS)
+        kind = Kind.COUNTER if name in COUNTERS else Kind.GAUGE
+        return Series(*name.split("_", 1), Kind.TEXT if isinstance(value, str) else kind)
 
-    numbers = {series(n): v for n, v in recorded.items() if not isinstance(v, str)}
-    texts = {series(n): v for n, v in recorded.items() if isinstance(v, str)}
+    recorded |= {"CUDA_used": "true"}
+    numbers = {series(n, v): v for n, v in recorded.items() if not isinstance(v, str)}
+    texts = {series(n, v): v for n, v in recorded.items() if isinstance(v, str)}
     return Rank(number, (Process(1, number, lead, state, 0.0, 5.0),), numbers, texts)
 
 
 def summary(*ranks, code=0):
     workload = Workload("id", "job", 0, "me", None, None, State.RUNNING, 0.0, None, ranks)
-    return summarise("job", workload, None if code is None else Ending(code, 12.0))
+    ending = None if code is None else Ending(code, 12.0)
+    return summarise("job", workload, ending, NodeState(answer=Answer("ok", "All is well.")), {})
 
 
 def trained(number, seconds, **more):
@@ -44,6 +54,7 @@ def test_the_slowest_rank_speaks_for_the_job_and_flops_add_up():
         "  waiting for data 25.0% of the time",
         "  peak memory      3.0 GiB host, 512 MiB GPU",
         "  achieved         15 TFLOP/s",
+        "  verdict          ok: All is well.",
     ]
 
 
@@ -67,8 +78,8 @@ def test_an_exception_from_before_a_restart_is_not_reported():
 
 def test_many_problems_stay_short_on_the_terminal():
     shown = report.as_lines(summary(*(rank(n, CUDA_oom_errors=1.0) for n in range(64))))
-    assert len(shown) == 3 + report.MAX_SHOWN_PROBLEMS
-    assert "and 54 more" in shown[-1]
+    assert len(shown) == 4 + report.MAX_SHOWN_PROBLEMS
+    assert "and 54 more" in shown[-2]
 
 
 def test_saving_replaces_a_file_but_writes_through_a_link(tmp_path):

@@ -47,6 +47,22 @@ def test_a_shortage_of_memory_is_named(statement, memory):
     assert exception["frames"] == ["<string>:2 in dive"] * 7 + ["<string>:3 in dive"]
 
 
+def test_a_one_liner_that_a_script_expects_to_fail_is_no_crash():
+    needs.package("torch")
+    script = 'for try in "import absent" "import torch, absent"; do "$0" -c "$try" || echo no; done'
+    done = run_job(["sh", "-c", script, sys.executable])
+    assert done.stdout == "no\nno\n"
+    assert (done.summary["problems"], done.summary["findings"]) == ([], [])
+
+
+def test_a_script_within_the_job_that_fails_before_recording_is_a_crash(tmp_path):
+    (tmp_path / "train.py").write_text("import absent")
+    done = run_job(
+        ["sh", "-c", '"$@"; exit', "sh", sys.executable, tmp_path / "train.py"], status=1
+    )
+    assert done.summary["ranks"][0]["exception"]["type"] == "ModuleNotFoundError"
+
+
 def test_a_crash_is_recorded_while_a_thread_keeps_the_process_alive():
     code = "import sys, threading; threading.Thread(target=sys.stdin.read).start(); 1 / 0"
     command = [*VITALSD, "run", "--", *python(code)]
@@ -77,9 +93,10 @@ def test_ranks_that_torch_forks_get_their_rank_at_once_and_their_exceptions(tmp_
 def test_a_request_to_stop_excuses_only_the_crashes_after_it(crash_first, state):
     code = f"""
         import signal, subprocess, sys, time
-        crash = lambda *_: sys.exit(subprocess.call([sys.executable, "-c", "1 / 0"]))
+        rank = [sys.executable, "-c", "import vitalsd; vitalsd.step(); 1 / 0"]
+        crash = lambda *_: sys.exit(subprocess.call(rank))
         if {crash_first}:
-            subprocess.call([sys.executable, "-c", "1 / 0"])
+            subprocess.call(rank)
         else:
             signal.signal(signal.SIGTERM, crash)
         print(flush=True)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from vitalsd.instrument import names, sampling, stacks
 from vitalsd.instrument.guard import Hook, first_line
-from vitalsd.registry import layout, lifecycle, segment, vitals_enabled
+from vitalsd.registry import ancestry, layout, lifecycle, segment, vitals_enabled
+from vitalsd.registry.gate import RUN_VARIABLE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -52,8 +54,16 @@ def _frames(error: BaseException) -> str:
     return "\n".join(places[-MAX_FRAMES:])
 
 
+def is_one_liner() -> bool:
+    """A `python -c` within the job. Scripts test for packages with these, and expect failures."""
+    run = os.environ.get(RUN_VARIABLE)
+    if not run or sys.argv[:1] != ["-c"]:
+        return False
+    return ancestry.first_environment(os.getppid()).get(RUN_VARIABLE) == run
+
+
 def _record(error: BaseException | None) -> None:
-    if not vitals_enabled() or (error is None and segment.existing() is None):
+    if not vitals_enabled() or (segment.existing() is None and (error is None or is_one_liner())):
         return
     own = segment.current()
     if error is not None and own.leads():

@@ -119,7 +119,7 @@ def _set_vital(hook: Hook, torch: Any) -> None:
 
 
 def _start(hook: Hook, torch: Any) -> None:
-    if vitals_enabled() and not ranks.never_leads():
+    if vitals_enabled() and not ranks.never_leads() and not ending.is_one_liner():
         sampling.everything()
     if not torch.cuda.is_initialized():
         torch.cuda._lazy_call(partial(hook.run, cuda.note_used))

@@ -110,6 +110,15 @@ def test_the_job_inherits_the_signal_dispositions_that_it_would_without_us():
     assert plain == wrapped == off
 
 
+@pytest.mark.parametrize("gate", [None, "0"])
+def test_a_script_with_no_interpreter_line_runs_in_the_locale_that_it_was_given(tmp_path, gate):
+    script = tmp_path / "job"
+    script.write_text('echo "$1" "${LC_CTYPE-unset}"')
+    script.chmod(0o755)
+    done = run_vitalsd("run", script, "a", TORCH_VITAL=gate, LANG=None, LC_ALL=None, LC_CTYPE=None)
+    assert (done.returncode, done.stdout) == (0, "a unset\n")
+
+
 def test_another_environment_gets_vitalsd_and_nothing_else(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("ran = 'theirs ran'")
     (tmp_path / "torch.py").write_text("raise SystemExit('torch was imported')")

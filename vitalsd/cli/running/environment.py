@@ -7,7 +7,7 @@ from pathlib import Path
 
 from vitalsd import instrument
 from vitalsd.instrument.names import FLOPS_VARIABLE, STACKS_VARIABLE
-from vitalsd.registry import identity, ranks
+from vitalsd.registry import ancestry, identity, ranks
 
 _BOOT = str(Path(instrument.__file__).with_name("boot"))
 
@@ -29,9 +29,19 @@ def workload_name(given: str | None, command: Sequence[str]) -> str:
     return given or identity.declared_name() or script_of(command) or "job"
 
 
+def inherited() -> dict[str, str]:
+    """Ours, without the LC_CTYPE that Python sets for itself when it starts in the C locale."""
+    environment, first = dict(os.environ), ancestry.first_environment(os.getpid())
+    if "LC_CTYPE" in first:
+        environment["LC_CTYPE"] = first["LC_CTYPE"]
+    elif any(first):  # else /proc could not be read
+        environment.pop("LC_CTYPE", None)
+    return environment
+
+
 def job_environment(stacks: Path | None, flops_per_step: float | None) -> dict[str, str]:
     """Ours, with the hooks. TORCH_VITAL is left alone, as older PyTorch would start printing."""
-    environment = dict(os.environ)
+    environment = inherited()
     environment.pop(identity.PARENT_VARIABLE, None)  # the job leads its ranks, and we do not
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, [_BOOT, os.getenv("PYTHONPATH")]))
     if stacks:

@@ -1,20 +1,25 @@
 """The command, as a child that shares our streams, our process group and our signals."""
 
+import errno
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from signal import Signals
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
+from vitalsd.cli.running.environment import inherited
 from vitalsd.cli.running.witness import Witness
 from vitalsd.model.workloads import State, Workload
+
+T = TypeVar("T")
 
 # A job that goes on for longer than this after a request to stop has declined it.
 REQUEST_SECONDS = 600.0
@@ -57,6 +62,20 @@ def has_crashed(workload: Workload | None, ending: Ending) -> bool:
     return any(p.ended_at is not None and p.ended_at < ending.requested_at for p in crashes)
 
 
+def _execute(start: Callable[[list[str]], T], command: Sequence[str]) -> T:
+    """As a shell does, this takes an executable text file with no #! line for a shell script."""
+    try:
+        return start(list(command))
+    except OSError as error:
+        path = shutil.which(command[0]) if error.errno == errno.ENOEXEC else None
+        if path is None:
+            raise
+        with open(path, "rb") as file:
+            if b"\0" in file.readline(256):  # a program for another machine
+                raise
+    return start(["/bin/sh", path, *command[1:]])
+
+
 class Job:
     def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
         """Raises OSError if the command cannot be started."""
@@ -68,7 +87,9 @@ class Job:
                 signal.signal(number, self._on_signal)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # ignoring it would lose the exit status
         self._started = time.monotonic()
-        self._process = subprocess.Popen(command, env=environment, close_fds=False)
+        self._process = _execute(
+            lambda words: subprocess.Popen(words, env=environment, close_fds=False), command
+        )
         self._witness = Witness()
         self._pass_signals_on()
 
@@ -109,7 +130,7 @@ def become(command: Sequence[str]) -> NoReturn:
     """Replace this process. Raises OSError if the command cannot be started."""
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
-    os.execvp(command[0], list(command))
+    _execute(lambda words: os.execvpe(words[0], words, inherited()), command)
 
 
 def end_like(ending: Ending) -> NoReturn:

@@ -9,18 +9,18 @@ from tests.support.programs import Program
 
 
 def pytest_addoption(parser):
-    parser.addoption(
-        "--forbid-skips", action="store_true", help="fail on any skip other than 'no GPU'"
-    )
+    parser.addoption("--complete", action="store_true", help="fail on any skip other than 'no GPU'")
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not glob.glob("/dev/nvidia[0-9]*"):
         pytest.skip(NO_GPU)
+    if item.get_closest_marker("install") and not item.config.getoption("--complete"):
+        pytest.skip("it downloads every dependency again: `.ci/run` runs it")
 
 
 def _forbid_skip(config, report):
-    if config.getoption("--forbid-skips") and report.skipped and NO_GPU not in str(report.longrepr):
+    if config.getoption("--complete") and report.skipped and NO_GPU not in str(report.longrepr):
         report.outcome = "failed"
         report.longrepr = f"skips are forbidden here: {report.longrepr}"
     return report

@@ -1,0 +1,75 @@
+"""Keeps the manual in step with the code."""
+
+import re
+import subprocess
+import sys
+from importlib import import_module
+from pkgutil import iter_modules
+
+import pytest
+
+from tests.support.programs import ROOT, environment
+from vitalsd.cli import commands
+from vitalsd.model.findings import Rule
+from vitalsd.node.settings import Settings
+from vitalsd_api import exposition
+from vitalsd_api.app import create_app
+from vitalsd_api.exposition.text import Metric
+
+README = ROOT / "README.md"
+PAGES = sorted((ROOT / "docs").glob("*.md"))
+
+
+def _page(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+def _row(name, field):
+    default = "" if field.default_factory or field.default in (None, ()) else f"`{field.default}`"
+    default = re.sub(r"\.0`$", "`", default.replace("False", "false"))
+    return f"| `{name}` | {default} | {field.description} |".replace("|  |", "| |")
+
+
+def test_the_table_of_settings_is_the_codes():
+    listed = [line for line in _page("settings.md").splitlines() if line.startswith("| `")]
+    assert sorted(listed) == sorted(_row(*item) for item in Settings.model_fields.items())
+
+
+def test_the_metrics_in_the_docs_are_those_that_we_export():
+    exported = set()
+    for module in iter_modules(exposition.__path__):
+        for value in vars(import_module(f"{exposition.__name__}.{module.name}")).values():
+            candidates = value.values() if isinstance(value, dict) else [value]
+            exported |= {each.name for each in candidates if isinstance(each, Metric)}
+    tables = _page("metrics.md") + _page("devices.md")
+    listed = set(re.findall(r"^\| `(vitalsd_\w+|torch_vital_info)", tables, re.M))
+    assert listed == {name for name in exported if not name.startswith("DCGM")}
+
+
+def test_every_rule_route_command_and_page_has_its_entry():
+    assert re.findall(r"^### (\w+)", _page("findings.md"), re.M) == list(Rule)
+    for path, methods in create_app(None).openapi()["paths"].items():
+        for method in methods:
+            assert f"`{method.upper()} {path}`" in _page("http.md")
+    for command in iter_modules(commands.__path__):
+        assert f"`vitalsd {command.name}" in README.read_text()
+    assert [page.name for page in PAGES if f"(docs/{page.name})" not in README.read_text()] == []
+
+
+@pytest.mark.parametrize("page", [README, *PAGES], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize(
+    "page", [README, ROOT / "docs" / "recording.md"], ids=lambda page: page.name
+)
+def test_the_python_examples_run_and_record(page):
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
+    printed = subprocess.check_output([sys.executable, "-c", code], env=environment(TORCH_VITAL=1))
+    assert b"[TORCH_VITAL] Train.tokens\t\t 4096\n" in printed

@@ -155,3 +155,18 @@ def test_a_phase_notices_that_torch_distributed_has_come_up(start_program):
         pause()
     """)
     assert Reader().values(3) == {"Step.phase": ""}
+
+
+def test_an_exec_leaves_a_lead_leading_and_a_helper_helping(run_script):
+    run_script("""
+        import subprocess
+        who, *rest = sys.argv[1:] or ["lead", "lead again"]
+        vitalsd.set_vital("T", "who", who)
+        vitalsd.vital("T").counter("c").inc()
+        if rest:
+            os.execv(sys.executable, [sys.executable, __file__, *rest])
+        if who == "lead again":
+            subprocess.run([sys.executable, __file__, "helper", "helper again"])
+    """)
+    assert Reader().values() == {"T.who": "lead again", "T.c": 4}
+    assert Reader().workload().state == "finished"

@@ -40,7 +40,7 @@ class _Parent:
     def __init__(self) -> None:
         fields = os.environ.get(PARENT_VARIABLE, "").split("\t")
         pid, self.name, self.run, declared, joined = fields if len(fields) == 5 else [""] * 5
-        self.is_self = pid == str(os.getpid())  # before an exec
+        self.is_self = pid == str(os.getpid())  # a lead, before an exec
         self.ranks = (ranks.number(declared), ranks.number(joined))
 
 
@@ -108,9 +108,9 @@ class Identity:
         rank = joined if joined is not None else self._declared or 0
         return rank, lead and not ranks.never_leads()
 
-    def hand_down(self) -> None:
+    def hand_down(self, lead: bool) -> None:
         joined = self._joined
         if joined is None and self._parent_ranks and self._parent_ranks[0] == self._declared:
             joined = self._parent_ranks[1]
-        handed = (os.getpid(), self.name, self.run, self._declared, joined)
+        handed = (os.getpid() if lead else "", self.name, self.run, self._declared, joined)
         os.environ[PARENT_VARIABLE] = "\t".join(map(str, handed))

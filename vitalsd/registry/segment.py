@@ -151,8 +151,9 @@ class Segment:
     def update_standing(self, first: bool = False) -> None:
         """Take the rank from torch.distributed if that has come up."""
         if self._identity and (self._identity.notice_distributed() or first):
-            self._header[layout.RANK], self._header[layout.LEAD] = self._identity.standing()
-            self._identity.hand_down()
+            rank, lead = self._identity.standing()
+            self._header[layout.RANK], self._header[layout.LEAD] = rank, lead
+            self._identity.hand_down(lead)
 
     @exclusive
     def place(self, descriptor: bytes, first_payload: bytes) -> memoryview | None:

@@ -4,8 +4,10 @@ import json
 import pytest
 
 from tests.support.programs import run_program, run_vitalsd
+from tests.support.reading import Reader
 from tests.support.waiting import wait_for
 from vitalsd.cli import logs
+from vitalsd.registry import directory
 
 LINE = "[TORCH_VITAL] CUDA.used\t\t true"
 
@@ -109,3 +111,11 @@ def test_it_says_why_nothing_was_recorded(file, text, changes, message, segment_
     assert (done.returncode, done.stdout) == (1, "")
     assert message in done.stderr
     assert not list(segment_dir.iterdir())
+
+
+def test_with_no_daemon_a_logs_ranks_do_not_prune_each_other():
+    count = directory.MAX_DEAD_SEGMENTS + 5
+    log = "".join(f"[rank{n}]:[TORCH_VITAL] CUDA.used\t\t true\n" for n in range(count))
+    assert run_vitalsd("ingest", "-", input=log).returncode == 0
+    workload = Reader().workload()
+    assert (workload.state, len(workload.ranks)) == ("finished", count)

@@ -1,9 +1,11 @@
 """`vitalsd ingest`."""
 
+import fcntl
 import json
 import multiprocessing
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +16,7 @@ from vitalsd.cli.options import AsJson, fail, with_settings
 from vitalsd.cli.runs import start_run
 from vitalsd.model.vitals import Series
 from vitalsd.node.settings import Settings
-from vitalsd.registry import gate, identity, layout, quiet_vital, segment
+from vitalsd.registry import directory, gate, identity, quiet_vital, segment
 
 
 def _read(file: str) -> Log:
@@ -30,9 +32,20 @@ def _record(rank: int, values: Mapping[Series, str]) -> None:
     os.environ["RANK"] = str(rank)
     for series, value in values.items():
         quiet_vital(series.vital).attr(series.attr).labels(**dict(series.labels)).set(value)
-    own = segment.current()
-    own.end(layout.FINISHED)
-    raise SystemExit(0 if own.is_shared() else 1)
+    raise SystemExit(0 if segment.current().is_shared() else 1)
+
+
+@contextmanager
+def _sparing_our_own() -> Iterator[None]:
+    """Prunes once, and then holds a daemon's lock: each rank would prune those before it."""
+    with ExitStack() as held:
+        with suppress(OSError):  # the registry says what is wrong with the directory
+            folder = directory.for_writing()
+            directory.prune(folder)
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            held.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        yield
 
 
 def _record_ranks(log: Log) -> None:
@@ -70,7 +83,8 @@ def ingest(
 
     own_name = "stdin" if file == "-" else Path(file).name
     run = start_run(name or os.environ.get(identity.WORKLOAD_VARIABLE) or own_name, settings)
-    _record_ranks(log)
+    with _sparing_our_own():
+        _record_ranks(log)
 
     if as_json:
         items = [

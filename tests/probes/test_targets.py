@@ -3,7 +3,10 @@ from dataclasses import replace
 import pytest
 
 from vitalsd.model.devices import ComputeMode, Condition, Device, GpuProcess
-from vitalsd.probes import targets
+from vitalsd.model.probes import Order
+from vitalsd.model.sources import Sample
+from vitalsd.probes import check, health, targets
+from vitalsd.probes.schedule import Policy, ProbeSource
 
 GPUS = [Device(i, f"GPU-{name}0", "H100", processes=()) for i, name in enumerate(("aa", "ab", "c"))]
 
@@ -54,3 +57,29 @@ def test_only_an_idle_gpu_is_probed(changes, by_default, when_told):
     for told, word in ((False, by_default), (True, when_told)):
         objection = targets.objection(replace(GPUS[0], **changes), told)
         assert word in objection if word else objection is None
+
+
+def test_a_check_does_not_pass_without_a_gpu_that_it_was_given(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-aa0,GPU-gone,GPU-c0")
+    _, (node, _) = check.plan(Sample(tuple(GPUS)), (), Order("", 0), False)
+    assert (node.verdict, "GPU-gone" in node.reason) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize(("pages", "verdict"), [(60, "pass"), (61, "fail")])
+def test_a_card_that_has_retired_all_the_pages_it_can_fails(pages, verdict):
+    gpu = replace(GPUS[0], retired_single_bit_pages=pages, retired_double_bit_pages=2)
+    assert health.health(gpu).verdict == verdict
+
+
+def test_after_a_crash_only_a_busy_gpu_is_waited_for_and_a_refusal_says_why(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    gpus = (
+        replace(GPUS[0], compute_mode=ComputeMode.EXCLUSIVE_PROCESS),
+        replace(GPUS[1], condition=Condition.LOST),
+        replace(GPUS[2], utilization_ratio=1.0),
+    )
+    source = ProbeSource(Policy(0, False, False, 20, None), {}, lambda: Sample(gpus))
+    wanted = {("job", gpu.device) for gpu in gpus}
+    source.follow_up(wanted)
+    assert "exclusive mode" in source.sample(0).data.latest[0].reason
+    assert source.follow_up(wanted) == {gpus[2].device}

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple
 
+_MOST_RETIRED_PAGES = 63
+
 
 class Condition(StrEnum):
     UP = "up"
@@ -166,6 +168,15 @@ class Device:
         if self.condition in (Condition.PAUSED, Condition.STARTING):
             return None
         return self.condition is Condition.UP
+
+    @property
+    def retired_pages(self) -> int:
+        return (self.retired_single_bit_pages or 0) + (self.retired_double_bit_pages or 0)
+
+    @property
+    def is_out_of_spares(self) -> bool:
+        """Cards before Ampere retire pages, where later ones remap rows."""
+        return bool(self.row_remap_failure) or self.retired_pages >= _MOST_RETIRED_PAGES
 
 
 class Field(NamedTuple):

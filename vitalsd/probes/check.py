@@ -25,6 +25,9 @@ def plan(
     if has_gpus and not gpus:
         why = "the node has GPUs, and none of them was checked" if names else targets.NONE_VISIBLE
         results.append(health.node_result("gpus", Verdict.INCONCLUSIVE, survey.detail or why))
+    elif has_gpus and not names and (missing := targets.missing(survey.data)):
+        why = f"CUDA_VISIBLE_DEVICES names {missing[0]}, which the driver does not list"
+        results.append(health.node_result("gpus", Verdict.INCONCLUSIVE, why))
     for gpu in gpus:
         results.append(health.health(gpu))
         reason = targets.objection(gpu, exclusive_gpus)

@@ -14,7 +14,7 @@ def _faults(gpu: Device) -> list[str]:
     checks = {
         gpu.detail: gpu.condition is Condition.LOST,
         f"the driver asks for this recovery: {action}": action not in (None, Recovery.NONE),
-        "it is out of spare memory rows; have it diagnosed": gpu.row_remap_failure,
+        "it is out of spare memory rows; have it diagnosed": gpu.is_out_of_spares,
         "a bad memory row awaits a reset": gpu.row_remap_pending,
         "a bad memory page awaits a reset": gpu.retired_pages_pending,
     }

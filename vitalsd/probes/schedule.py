@@ -62,21 +62,21 @@ class ProbeSource:
         return True
 
     def follow_up(self, wanted: set[tuple[str, str]]) -> set[str]:
-        """Probe each GPU once for each job that is paired with it. Gives those still awaited."""
+        """Probe each GPU once for each job that is paired with it. Gives those still awaited.
+
+        One that is free but may not be probed is asked for too, so that its result says why.
+        """
         self._followed &= wanted
-        free = {
-            gpu.device
-            for gpu in targets.visible(self._survey().data)
-            if not targets.objection(gpu, self._policy.exclusive_gpus)
-        }
+        gpus = [gpu for gpu in targets.visible(self._survey().data) if gpu.up]
+        busy = {gpu.device for gpu in gpus if targets.in_use(gpu)}
+        free = {gpu.device for gpu in gpus} - busy
         due = {pair for pair in wanted - self._followed if pair[1] in free}
         if self.ask(
             [Order(device, fresh_seed(), self._policy.size) for device in {d for _, d in due}]
         ):
             self._followed |= due
-        return {device for _, device in wanted - self._followed} | {
-            o.device for o in list(self._asked)
-        }
+        unprobed = {device for _, device in wanted - self._followed}
+        return (unprobed & busy) | {order.device for order in list(self._asked)}
 
     def take_finished(self) -> list[list[ProbeResult]]:
         """The results of each run that has ended since the last call."""

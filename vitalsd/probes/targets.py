@@ -25,15 +25,25 @@ def find(name: str, devices: Sequence[Device]) -> Device:
     raise NoSuchDevice(f"there is no device {name!r}; give a GPU's UUID, or one of {known}")
 
 
+def _listed() -> list[str] | None:
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return None if listed is None else [entry.strip() for entry in listed.split(",")]
+
+
+def missing(devices: Sequence[Device]) -> list[str]:
+    """The UUIDs in CUDA_VISIBLE_DEVICES that no GPU answers to, as a lost one does not."""
+    uuids = (entry for entry in _listed() or () if entry.startswith(("GPU-", "MIG-")))
+    return [uuid for uuid in uuids if not any(_has_uuid(device, uuid) for device in devices)]
+
+
 def visible(devices: Sequence[Device]) -> list[Device]:
     """Those in CUDA_VISIBLE_DEVICES. As in CUDA, the list ends at an entry that names none.
 
     CUDA numbers the fastest GPUs first and NVML goes by bus, so among different models a number
     says too little: then none is taken, as it might be another job's.
     """
-    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+    if (entries := _listed()) is None:
         return list(devices)
-    entries = [entry.strip() for entry in listed.split(",")]
     numbered_alike = (
         os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
         or len({device.name for device in devices} - {None}) <= 1
@@ -60,6 +70,15 @@ def compute_processes(device: Device) -> int:
     return sum(process.compute for process in device.processes or ())
 
 
+def in_use(device: Device) -> str | None:
+    # The server alone is no user, but a fault of ours would reach its clients.
+    if compute_processes(device) > bool(device.mps_active):
+        return "the GPU is busy: a process is using it"
+    if (device.utilization_ratio or 0) > _IDLE_UTILIZATION:
+        return f"the GPU is busy: it is {device.utilization_ratio:.0%} utilised"
+    return None
+
+
 def objection(device: Device, special_modes: bool) -> str | None:
     """Why the GPU must be left alone now, if it must."""
     if not device.up:
@@ -68,11 +87,8 @@ def objection(device: Device, special_modes: bool) -> str | None:
         return "the GPU is in MIG mode, and probes cover whole GPUs only"
     if device.processes is None and device.utilization_ratio is None:
         return "the driver does not say whether the GPU is in use"
-    # The server alone is no user, but a fault of ours would reach its clients.
-    if compute_processes(device) > bool(device.mps_active):
-        return "the GPU is busy: a process is using it"
-    if (device.utilization_ratio or 0) > _IDLE_UTILIZATION:
-        return f"the GPU is busy: it is {device.utilization_ratio:.0%} utilised"
+    if busy := in_use(device):
+        return busy
     if device.compute_mode is ComputeMode.PROHIBITED:
         return "the GPU's compute mode prohibits all work"
     exclusive = device.compute_mode not in (None, ComputeMode.DEFAULT)

@@ -13,7 +13,6 @@ RESET = "Stop the GPU's jobs, run `vitalsd pause`, reset it with `nvidia-smi -r`
 _REBOOT = "Drain the node and reboot it."
 _ECC_XIDS = (48, 94, 95, 140, 171, 172)
 _REMAP_FAILED = 64
-_MOST_RETIRED_PAGES = 63
 
 
 def about(
@@ -123,8 +122,7 @@ def ecc(scene: Scene) -> Iterator[Observation]:
 
 def row_remap(scene: Scene) -> Iterator[Observation]:
     for gpu in scene.gpus_up():
-        pages = (gpu.retired_single_bit_pages or 0) + (gpu.retired_double_bit_pages or 0)
-        if gpu.row_remap_failure or pages >= _MOST_RETIRED_PAGES:
+        if gpu.is_out_of_spares:
             severity, summary = Severity.CRITICAL, "has run out of spare memory."
             action = "Drain it, and have it diagnosed for replacement."
         elif gpu.row_remap_pending or gpu.retired_pages_pending:
@@ -135,7 +133,7 @@ def row_remap(scene: Scene) -> Iterator[Observation]:
         evidence = known(
             remapped_uncorrectable_rows=gpu.remapped_uncorrectable_rows,
             remapped_correctable_rows=gpu.remapped_correctable_rows,
-            retired_pages=pages or None,
+            retired_pages=gpu.retired_pages or None,
         )
         causes = (Key(Rule.ECC, gpu.device), *xids.keys_on(scene, gpu.device, _ECC_XIDS))
         absorbs = (xids.key(gpu.device, _REMAP_FAILED),) if gpu.row_remap_failure else ()

@@ -30,15 +30,15 @@ FUNCTIONS: dict[str, Callable[[Trial], Measurements]] = {
 # illegal address, and the run from a stack error to a failed launch. Our kernels cause none.
 _FAULTS = {214, 220, 226, 700, *range(714, 720)}
 _BUSY = 46
-# These change cuBLAS's arithmetic, and a healthy card would then fail.
-_CUBLAS_OVERRIDES = ("NVIDIA_TF32_OVERRIDE", "CUBLAS_EMULAT")
+# These change cuBLAS's arithmetic or the timings, and a healthy card would then look faulty.
+_OVERRIDES = ("NVIDIA_TF32_OVERRIDE", "CUBLAS_EMULAT", "CUDA_LAUNCH_BLOCKING")
 _BURN_IN_STRAIN_SECONDS = 1.0
 
 
 def _open(device: str) -> Hardware:
     if device == CPU:
         return Cpu()
-    for name in [name for name in os.environ if name.startswith(_CUBLAS_OVERRIDES)]:
+    for name in [name for name in os.environ if name.startswith(_OVERRIDES)]:
         del os.environ[name]
     cuda_backend()  # says what to install if CuPy is missing
     from vitalsd.probes.child.gpu import Gpu
@@ -82,11 +82,13 @@ def _round(channel: Channel, order: Order, hardware: Hardware, seed: int, strain
     passed = True
     for name in order.probes:
         about = {"probe": name, "seed": seed}
-        channel.send({"event": "preparing", **about})
+        stop_clock = partial(channel.send, {"event": "preparing", **about})
+        stop_clock()
         rng = np.random.default_rng([seed, PROBES.index(name)])
         tick = partial(channel.send, {"event": "running", **about})
         inject = Fault(order.inject) if order.inject else None
-        trial = Trial(hardware, rng, order.size or hardware.default_size, tick, inject, strain)
+        size = order.size or hardware.default_size
+        trial = Trial(hardware, rng, size, tick, stop_clock, inject, strain)
         start = time.monotonic()
         outcome = _attempt(name, trial)
         fatal = outcome.pop("fatal", False)

@@ -3,6 +3,7 @@
 Normal data exercises the rounding that exact products never need, and draws realistic power.
 """
 
+import math
 from statistics import median
 
 import ml_dtypes
@@ -13,7 +14,9 @@ from vitalsd.probes.child.hardware import Array
 from vitalsd.probes.child.trial import Measurements, Trial, require
 
 # Queued back to back, so that the time is the device's and not the launches'.
-_GPU_PRODUCTS_PER_TIMING = 64
+_MOST_PRODUCTS = 64
+# A card with no BF16 units is a hundred times slower, and must not seem to hang.
+_LONGEST_TIMING_SECONDS = 0.25
 
 
 def probe(trial: Trial) -> Measurements:
@@ -25,7 +28,11 @@ def probe(trial: Trial) -> Measurements:
     result = trial.produce(lambda out: gpukernels.gemm(a, b, out=out), first)
     require(np.isfinite(result), result, None, "the product of random data is wrong")
 
-    products = _GPU_PRODUCTS_PER_TIMING if hardware.is_gpu else 2
+    products = 2
+    if hardware.is_gpu:
+        scratch = hardware.empty(first.shape, first.dtype)
+        one = hardware.seconds(lambda: gpukernels.gemm(a, b, out=scratch))
+        products = math.ceil(min(_LONGEST_TIMING_SECONDS / max(one, 1e-9), _MOST_PRODUCTS))
     timings = []
 
     def timed(out: Array) -> None:
@@ -34,6 +41,7 @@ def probe(trial: Trial) -> Measurements:
                 gpukernels.gemm(a, b, out=out)
 
         timings.append(hardware.seconds(work))
+        trial.tick()
 
     trial.repeat(timed, first, "the product of random data")
     return {"flops_per_second": 2 * side**3 * products / median(timings)}

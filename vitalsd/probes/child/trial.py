@@ -54,13 +54,19 @@ class Trial:
     size: int
     # Starts the clock, or starts it again after a part is done. Call it once all is compiled.
     tick: Callable[[], None]
+    stop_clock: Callable[[], None]
     inject: Fault | None = None
     strain_seconds: float = 0.0  # how long to go on repeating each result, in a burn-in
 
     def produce(self, compute: Callable[[Array], object], out: Array) -> Host:
         """Have `compute` fill `out`, and bring the result to the host."""
         self.hardware.poison(out)
+        if self.hardware.is_gpu:
+            # A launch does not wait for the GPU, but the first of a shape may wait for cuBLAS to
+            # compile its kernel, or to read it from a slow disk.
+            self.stop_clock()
         compute(out)
+        self.tick()
         self.drill(out)
         return self.hardware.download(out)
 

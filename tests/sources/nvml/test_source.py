@@ -8,12 +8,22 @@ from collections import Counter
 
 import pytest
 
+from tests.diagnosis.stage import Actor
 from tests.support import fake_nvml
 from tests.support.fake_nvml import GIB, Driver, Error
 from tests.support.waiting import wait_for
 from vitalsd.children.child import Child
-from vitalsd.model.devices import FIELDS, ClockEvent, ComputeMode, Condition, Recovery
+from vitalsd.model.devices import (
+    FIELDS,
+    ClockEvent,
+    ComputeMode,
+    Condition,
+    Device,
+    GpuProcess,
+    Recovery,
+)
 from vitalsd.model.sources import SourceState
+from vitalsd.model.workloads import State, Workload
 from vitalsd.sources.nvml import bus, readings
 from vitalsd.sources.nvml.child.processes import owner
 from vitalsd.sources.nvml.source import MAX_STUCK_CHILDREN, NvmlSource, look
@@ -116,6 +126,16 @@ def test_a_gpu_that_vanishes_across_a_restart_is_missed(driver, tmp_path):
     assert found == {driver.uuids[0]: LOST, driver.uuids[1]: UP}
 
 
+def test_a_gpu_that_only_a_fresh_start_can_list_is_seen_again(driver, source, monkeypatch):
+    monkeypatch.setattr("vitalsd.sources.nvml.source._RENEW_SECONDS", 0.5)
+    until(source, lambda sample: conditions(sample) == [UP, UP])
+    driver.list_only(0)
+    os.kill(source.holders[0], signal.SIGKILL)
+    until(source, lambda sample: conditions(sample) == [UP, LOST])
+    driver.list_only(0, 1)
+    until(source, lambda sample: conditions(sample) == [UP, UP])
+
+
 def test_gpus_that_are_not_given_to_us_are_not_lost(driver, tmp_path, monkeypatch):
     look_remembering(tmp_path / "gpus")
     monkeypatch.setenv("SLURM_JOB_ID", "7")
@@ -172,6 +192,22 @@ def test_processes_beyond_the_limit_are_counted(driver):
     source.close()
     assert min(process.memory_used_bytes for process in gpu.processes) == 3
     assert dropped["gpu_process_limit"] >= 3
+
+
+@pytest.mark.parametrize(
+    ("claims", "processes", "ranks"),
+    [
+        (["GPU-b", "GPU-c,GPU-a"], [GpuProcess(9, False), GpuProcess(8, False, False)], [1, None]),
+        (["GPU-a", "GPU-a"], [GpuProcess(9, False)], [None]),
+        (["GPU-a"], [GpuProcess(9, False), GpuProcess(8, False)], [None, None]),
+        (["GPU-a"], [GpuProcess(9, True)], [None]),
+    ],
+)
+def test_a_hosts_pid_is_joined_by_uuid_where_there_is_no_doubt(claims, processes, ranks):
+    actors = tuple(Actor(i, texts={"CUDA.devices": c}).snapshot() for i, c in enumerate(claims))
+    job = Workload("id", "job", 0, "root", None, None, State.RUNNING, 0, None, actors)
+    (gpu,) = readings.joined([Device(0, "GPU-a", processes=tuple(processes))], [job])
+    assert [process.rank for process in gpu.processes] == ranks
 
 
 def test_the_cgroup_gives_job_and_container():

@@ -8,7 +8,7 @@ import pytest
 
 from vitalsd.model.sources import SourceState
 from vitalsd.model.xids import XidReport
-from vitalsd.sources.xids import ledger
+from vitalsd.sources.xids import kernel_log, ledger
 from vitalsd.sources.xids.kernel_log import KernelLogSource
 
 LINE = "4,812,2000000,-;NVRM: Xid (PCI:0000:1a:00): 31, pid=7, name=python, Ch 08\n"
@@ -45,6 +45,15 @@ def test_it_follows_a_log_that_appears_grows_in_pieces_and_is_rotated(tmp_path):
         path.rename(tmp_path / "log.1")
         path.write_text(LINE.replace("31", "48"))
         assert codes() == [48]
+
+
+def test_a_long_backlog_and_an_endless_line_are_cut_and_counted(tmp_path, monkeypatch):
+    monkeypatch.setattr(kernel_log, "MAX_BACKLOG_BYTES", 3 * kernel_log.MAX_LINE_BYTES)
+    endless = "x" * 3 * kernel_log.MAX_LINE_BYTES + "\n"
+    (path := tmp_path / "log").write_text(LINE + endless + LINE.replace("31", "48"))
+    with closing(KernelLogSource(path, dropped := Counter())) as source:
+        assert [r.code for _ in range(3) for r in source.sample(time.time()).data] == [48]
+    assert dropped == {"kernel_log_backlog_limit": 1, "kernel_log_line_limit": 1}
 
 
 def test_both_routes_make_one_event_and_a_later_fault_another():

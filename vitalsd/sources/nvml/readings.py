@@ -1,16 +1,19 @@
 """Turns the child's messages into the model, and joins GPU processes to workloads."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
+from vitalsd.instrument import names
 from vitalsd.model.devices import ClockEvent, ComputeMode, Device, GpuProcess, MigSlice, Recovery
+from vitalsd.model.vitals import Kind, Series
 from vitalsd.model.workloads import State, Workload
 from vitalsd.sources.workloads.source import user_name
 
 MAX_PROCESSES = 256
 
+_DEVICES = Series(names.CUDA_DEVICES.vital, names.CUDA_DEVICES.attr, Kind.TEXT)
 _FLAGS = [each.name for each in fields(Device) if each.type == bool | None]
 _CLOCK_EVENTS, _MODES, _RECOVERIES = list(ClockEvent), list(ComputeMode), list(Recovery)
 
@@ -43,30 +46,44 @@ def with_readings(
     return replace(identity, sampled_at=now, unavailable=unavailable, **values)
 
 
+def _marked(process: GpuProcess, workload: Workload, rank: int) -> GpuProcess:
+    job = process.slurm_job or workload.slurm_job
+    return replace(
+        process, workload=workload.name, workload_id=workload.id, rank=rank, slurm_job=job
+    )
+
+
 def joined(devices: Sequence[Device], workloads: Sequence[Workload]) -> tuple[Device, ...]:
-    """The devices, with each process that records vitals marked with its workload and rank."""
+    """The devices, with each process that records vitals marked with its workload and rank.
+
+    In a container NVML's PIDs name nobody. There, a GPU's only compute process is taken for the
+    only running rank that says it uses that GPU.
+    """
     if not any(device.processes for device in devices):
         return tuple(devices)
-    recording = {
-        process.pid: (workload, rank.number)
-        for workload in workloads
-        for rank in workload.ranks
-        for process in rank.processes
-        if process.state is State.RUNNING
-    }
+    by_pid: dict[int, tuple[Workload, int]] = {}
+    by_device = defaultdict(list)
+    for workload in workloads:
+        for rank in workload.ranks:
+            running = [process for process in rank.processes if process.state is State.RUNNING]
+            by_pid |= {process.pid: (workload, rank.number) for process in running}
+            if any(process.lead for process in running):
+                for uuid in rank.texts.get(_DEVICES, "").split(","):
+                    by_device[uuid].append((workload, rank.number))
 
-    def mark(process: GpuProcess) -> GpuProcess:
-        workload, rank = recording.get(process.pid, (None, None))
-        if workload is None or workload.user != process.user:
-            return process
-        job = process.slurm_job or workload.slurm_job
-        return replace(
-            process, workload=workload.name, workload_id=workload.id, rank=rank, slurm_job=job
-        )
+    def mark(process: GpuProcess, device: Device) -> GpuProcess:
+        if (owner := by_pid.get(process.pid)) and owner[0].user == process.user:
+            return _marked(process, *owner)
+        if not process.resolved and len(claims := by_device[device.device]) == 1:
+            computing = [each for each in device.processes or () if each.compute]
+            if computing == [process]:
+                return _marked(process, *claims[0])
+        return process
 
     return tuple(
-        replace(device, processes=tuple(map(mark, device.processes or ())))
-        if any(process.pid in recording for process in device.processes or ())
+        replace(device, processes=marked)
+        if (marked := tuple(mark(each, device) for each in device.processes or ()))
+        and marked != device.processes
         else device
         for device in devices
     )

@@ -1,9 +1,11 @@
 """The FastAPI application. `python -m vitalsd_api.app` prints its OpenAPI document."""
 
 import json
+from typing import Any
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request
 from fastapi.middleware.gzip import GZipMiddleware
+from fastapi.responses import JSONResponse
 
 from vitalsd import __version__
 from vitalsd.node.node import Node
@@ -23,6 +25,13 @@ from vitalsd_api.routes import (
 )
 
 
+async def _wrong_method(request: Request, error: Any) -> JSONResponse:
+    """Starlette's `Allow` names only the first route of a path that has several."""
+    methods = request.app.openapi()["paths"].get(request.scope["path"], ())
+    allowed = ", ".join(methods).upper() or error.headers["Allow"]
+    return JSONResponse({"detail": error.detail}, 405, {"Allow": allowed})
+
+
 def create_app(node: Node | None) -> FastAPI:
     """With no node, the application can only describe itself."""
     app = FastAPI(
@@ -32,6 +41,7 @@ def create_app(node: Node | None) -> FastAPI:
         docs_url=None,  # both viewers load scripts from the network
         redoc_url=None,
         responses=REFUSALS,
+        exception_handlers={405: _wrong_method},
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.node = node

@@ -50,6 +50,7 @@ class Node:
         self._thread = threading.Thread(target=self._loop, name="sampling", daemon=True)
         self.dropped = Counter(dict.fromkeys(layout.DROPS, 0))
         self._acknowledged: deque[str] = deque()
+        self._answered: set[str] = set()  # one that starts again, after a pause, stays among them
 
         state_dir = settings.state_dir
         own_run = places.kept_secret(state_dir / "own-run")
@@ -94,7 +95,9 @@ class Node:
             with self._sampled:
                 self._sampled.notify_all()
             took, interval = time.monotonic() - started, self.settings.interval
-            is_starting = any(s.state is SourceState.STARTING for s in self.state.sources)
+            answered = [s.name for s in self.state.sources if s.state is not SourceState.STARTING]
+            self._answered.update(answered)
+            is_starting = len(answered) < len(self.state.sources)
             if is_starting or self.state.probes.running:
                 interval = min(interval, _STARTING_INTERVAL if is_starting else _PROBING_INTERVAL)
             # However slow a sample is, HTTP gets at least half of the time.
@@ -139,7 +142,8 @@ class Node:
             return "the first sample has not been taken"
         if now - state.sampled_at > _STALLED_SECONDS + 2 * self.settings.interval:
             return f"the last sample is {now - state.sampled_at:.0f} s old"
-        waiting = [source.name for source in state.sources if source.state is SourceState.STARTING]
+        starting = (s.name for s in state.sources if s.state is SourceState.STARTING)
+        waiting = [name for name in starting if name not in self._answered]
         return f"waiting for {', '.join(waiting)}" if waiting else None
 
     def __enter__(self) -> Self:

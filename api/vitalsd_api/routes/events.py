@@ -4,7 +4,7 @@ import math
 from datetime import UTC, datetime
 
 from fastapi import APIRouter
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, FiniteFloat
 
 from vitalsd.model.findings import EventKind
 from vitalsd_api.wire import Page, Paging, TheNode
@@ -25,9 +25,13 @@ class EventItem(BaseModel):
 
 
 @router.get("/v1/events")
-def list_events(node: TheNode, paging: Paging, since: datetime | None = None) -> Page[EventItem]:
+def list_events(
+    node: TheNode, paging: Paging, since: datetime | FiniteFloat | None = None
+) -> Page[EventItem]:
     """`since` is an RFC 3339 time or seconds since the epoch; UTC unless it says otherwise."""
-    start = since.replace(tzinfo=since.tzinfo or UTC).timestamp() if since else -math.inf
+    if isinstance(since, datetime):
+        since = since.replace(tzinfo=since.tzinfo or UTC).timestamp()
+    start = -math.inf if since is None else since
     # To the microsecond, as the items give it.
     keyed = {f"{e.time:020.6f} {e.id}": e for e in node.state.events if round(e.time, 6) >= start}
     return paging.page(sorted(keyed.items()), lambda event: EventItem.model_validate(vars(event)))

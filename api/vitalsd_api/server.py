@@ -90,7 +90,9 @@ def run(settings: Settings) -> None:
             signal.signal(stop, server.handle_exit)
         connections.bound_the_log(node.dropped)
         sys.setswitchinterval(_SWITCH_SECONDS)
-        gc.freeze()  # a full collection stops every thread, and need not visit the libraries
+        # A full collection stops every thread: spare it the libraries, and make it far rarer.
+        gc.freeze()
+        gc.set_threshold(*gc.get_threshold()[:2], 100)
         _announce(settings, host, port)
         with systemd.notifying(node), node:
             server.run([listener])

@@ -64,8 +64,20 @@ def test_libraries_must_fit_the_driver_each_other_and_the_cards(majors, capabili
         Library(name, "/lib", (major, 0), cuda_major=major, architectures=(75, 90))
         for name, major in zip((cuda.DRIVER, *cuda.NEEDED), majors, strict=True)
     ]
-    checks = cuda.checks(libraries, [Device(0, "GPU-0", compute_capability=capability)], True)
+    cards = [Device(0, "GPU-0", compute_capability=capability)]
+    checks = cuda.checks(libraries, {"cupy-cuda12x": "14.2.0"}, cards, True)
     assert [check.name for check in checks if check.status == "problem"] == problems
+
+
+@pytest.mark.parametrize(
+    ("builds", "status"),
+    [([], "problem"), ([12], "ok"), ([13], "problem"), ([12, 13], "problem")],
+)
+def test_probes_need_one_cupy_that_the_driver_can_run(builds, status):
+    cupy = {f"cupy-cuda{major}x": "14.2.0" for major in builds}
+    *_, check = cuda.checks([], cupy, [Device(0, "GPU-0", cuda_version="12.8")], True)
+    assert (check.name, check.status) == ("CuPy", status)
+    assert status == "ok" or "vitalsd[cuda12]" in check.remedy
 
 
 def test_an_amd_gpu_is_named_as_not_yet_supported():

@@ -22,7 +22,8 @@ def _examine(settings: Settings) -> list[Check]:
     if failure:  # the libraries after that one were never tried, so none is reported as missing
         checks.append(Check("CUDA libraries", Status.PROBLEM, failure, "reinstall that library"))
     else:
-        checks += cuda.checks(found, seen.data, seen.state is not SourceState.ABSENT)
+        has_gpus = seen.state is not SourceState.ABSENT
+        checks += cuda.checks(found, libraries.cupy_builds(), seen.data, has_gpus)
     return [*checks, *host.checks(settings)]
 
 

@@ -1,6 +1,6 @@
 """Whether the CUDA libraries load, and fit the driver, each other and the cards."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from vitalsd.cli.doctor.check import Check, Status
@@ -55,7 +55,24 @@ def _fit(used: Sequence[Library], devices: Sequence[Device], install: str) -> It
             yield Check("CUDA and cards", Status.PROBLEM, f"NVRTC cannot target {cards}", remedy)
 
 
-def checks(libraries: Sequence[Library], devices: Sequence[Device], gpus: bool) -> Iterator[Check]:
+def _cupy(builds: Mapping[str, str], driver_major: int | None, gpus: bool, install: str) -> Check:
+    found = ", ".join(f"{name} {version}" for name, version in builds.items())
+    if not builds:
+        status = Status.PROBLEM if gpus else Status.ABSENT
+        return Check("CuPy", status, "not found; probes on a GPU need it", install)
+    if len(builds) > 1:
+        why = "they overwrite each other's files"
+    elif driver_major == 12 and "cupy-cuda13x" in builds:
+        why = "it needs CUDA 13, and the driver runs only CUDA 12"
+    else:
+        return Check("CuPy", Status.OK, found, version=next(iter(builds.values())))
+    remedy = f"pip uninstall {' '.join(builds)}, and {install}"
+    return Check("CuPy", Status.PROBLEM, f"{found}; {why}", remedy)
+
+
+def checks(
+    libraries: Sequence[Library], cupy: Mapping[str, str], devices: Sequence[Device], gpus: bool
+) -> Iterator[Check]:
     """`gpus` is whether the machine has any, readable or not. A name's first copy is the used."""
     majors = [int(d.cuda_version.partition(".")[0]) for d in devices if d.cuda_version]
     majors = [lib.version[0] for lib in libraries if lib.name == DRIVER and lib.version] + majors
@@ -82,3 +99,4 @@ def checks(libraries: Sequence[Library], devices: Sequence[Device], gpus: bool) 
             status = Status.OK if check.status is Status.OK else Status.WARNING
             yield replace(check, name=f"{name}, other copy", status=status)
     yield from _fit(used, devices, install)
+    yield _cupy(cupy, driver_major, gpus, install)

@@ -32,12 +32,13 @@ def _gpu(device: Device) -> Check:
     if not device.up:
         remedy = "see `dmesg | vitalsd xid -`; it usually takes a reboot"
         return Check(name, Status.PROBLEM, f"{what}: {device.detail}", remedy)
-    if device.row_remap_failure:
+    if device.is_out_of_spares:
         remedy = "drain it, and have it diagnosed for replacement"
-        return Check(name, Status.PROBLEM, f"{what}: a memory row could not be remapped", remedy)
+        return Check(name, Status.PROBLEM, f"{what}: it has run out of spare memory", remedy)
     action = device.recovery_action
     if action in (None, Recovery.NONE):
-        action = Recovery.RESET if device.row_remap_pending else None
+        pending = device.row_remap_pending or device.retired_pages_pending
+        action = Recovery.RESET if pending else None
     if action:
         remedy = f"stop its jobs, run `vitalsd pause`, and then: {action.replace('_', ' ')}"
         return Check(name, Status.PROBLEM, f"{what}: it awaits recovery", remedy)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import metadata
 
 from vitalsd.children.child import Child
 
@@ -17,6 +18,12 @@ class Library:
     error: str = ""
     cuda_major: int | None = None  # the CUDA that it belongs to
     architectures: Sequence[int] = ()  # NVRTC's targets: 90 is compute capability 9.0
+
+
+def cupy_builds() -> dict[str, str]:
+    """The version of each installed package of CuPy's, which takes too long to import."""
+    packages = (each for each in metadata.distributions() if (each.name or "").startswith("cupy"))
+    return {package.name.replace("_", "-"): package.version for package in packages}
 
 
 def load() -> tuple[list[Library], str | None]:

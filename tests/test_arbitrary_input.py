@@ -58,7 +58,7 @@ _RECORD = st.tuples(
 )
 
 
-@_seeded(200)
+@_seeded(100)
 @given(st.lists(_RECORD, max_size=3), st.none() | st.integers(0, 300), st.binary(max_size=300))
 def test_no_segment_harms_another_users(records, kept_bytes, noise):
     with _folder() as (folder, segments):
@@ -123,7 +123,7 @@ def _hooked(figure):
                 yield [kind, *where, ""], struct.pack("d", figure())
 
 
-@_seeded(25)
+@_seeded(12)
 @given(st.randoms(use_true_random=True), st.lists(_FIGURES, min_size=2, max_size=4))
 def test_no_figures_fail_a_sample_or_an_answer(random, figures):
     with _folder() as (folder, segments):

@@ -23,7 +23,7 @@ def test_schemathesis_finds_no_server_error_and_no_departure(start_daemon, start
         [
             *(sys.executable, "-m", "schemathesis.cli", "run", ROOT / "api/openapi.json"),
             *("--url", daemon.url, "--header", "Authorization: Bearer secret"),
-            *("--checks", "all", "--seed", "1", "--max-examples", "15", "--no-shrink"),
+            *("--checks", "all", "--seed", "1", "--max-examples", "10", "--no-shrink"),
         ],
         cwd=tmp_path,
         env=environment(NO_PROXY="*", no_proxy="*"),

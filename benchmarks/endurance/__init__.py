@@ -1,0 +1,1 @@
+"""Bounded runs against a real daemon: python -m benchmarks.endurance {churn,kills,load}."""

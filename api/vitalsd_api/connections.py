@@ -1,4 +1,4 @@
-"""Keeps clients from using up the daemon's descriptors, or filling its log."""
+"""Keeps clients from using up the daemon's descriptors or memory, or filling its log."""
 
 import asyncio
 import logging
@@ -9,6 +9,7 @@ from typing import Any
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 MAX_CONNECTIONS = 512  # half of the usual limit on descriptors
+MAX_UNSENT_BYTES = 128 << 20
 MAX_LOG_LINES_A_MINUTE = 10
 
 
@@ -28,6 +29,17 @@ def bounded_protocol(dropped: Counter[str]) -> type[H11Protocol]:
         def data_received(self, data: bytes) -> None:
             by_last_heard[self] = by_last_heard.pop(self, None)
             super().data_received(data)
+
+        def pause_writing(self) -> None:
+            """An answer that its client does not read stays in our memory."""
+            super().pause_writing()
+            unsent = 0
+            for other in reversed(list(by_last_heard)):
+                size = 0 if other is self else other.transport.get_write_buffer_size()
+                unsent += size
+                if size and unsent > MAX_UNSENT_BYTES:
+                    other.transport.abort()
+                    dropped["http_unsent_limit"] += 1
 
         def connection_lost(self, exc: Exception | None) -> None:
             by_last_heard.pop(self, None)

@@ -33,9 +33,10 @@ REFUSALS: dict[int | str, dict[str, Any]] = {
 class _Refusal(Exception):
     def __init__(self, status: int, reason: str, detail: str) -> None:
         self.reason = reason
-        # Closing spares us the rest of a body. Basic makes a browser ask for the password.
+        # Basic makes a browser ask for the password. The connection stays open: closing it on a
+        # client that is still sending would lose this answer.
         headers = {"WWW-Authenticate": 'Basic realm="vitalsd"'} if status == 401 else {}
-        self.response = JSONResponse({"detail": detail}, status, headers | {"Connection": "close"})
+        self.response = JSONResponse({"detail": detail}, status, headers)
 
 
 def is_loopback(address: str) -> bool:

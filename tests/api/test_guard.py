@@ -1,6 +1,7 @@
 import json
 import socket
 import subprocess
+import sys
 from contextlib import ExitStack
 
 import httpx
@@ -87,9 +88,39 @@ def test_oversized_requests_are_refused_before_they_have_arrived(start_daemon):
     assert " 413 " in _first_line(daemon, post + b"Content-Length: 9999999999\r\n\r\n")
     chunked = post + b"Transfer-Encoding: chunked\r\n\r\n%x\r\n" % (2 * size) + bytes(size)
     assert " 413 " in _first_line(daemon, chunked)
+    assert daemon.http.post("/v1/probes", content=bytes(20 << 20)).status_code == 413
     answer = daemon.http.get("/v1/vitals", params={"x": "x" * guard.MAX_TARGET_BYTES})
     assert (answer.status_code, "at most 16384 bytes" in answer.json()["detail"]) == (414, True)
-    wait_for(lambda: daemon.value("vitalsd_dropped_total", reason="http_size_limit") == 3)
+    wait_for(lambda: daemon.value("vitalsd_dropped_total", reason="http_size_limit") == 4)
+
+
+def _serving_with(module, limit):
+    code = (
+        f"from vitalsd_api import {module}; {module}.{limit}; from vitalsd.cli import main; main()"
+    )
+    return sys.executable, "-c", code, "serve"
+
+
+def test_a_body_that_never_comes_is_given_up(start_daemon):
+    daemon = start_daemon(command=_serving_with("guard", "BODY_SECONDS = 0.5"))
+    request = b"POST /v1/probes HTTP/1.1\r\nHost: localhost\r\nContent-Length: 2\r\n\r\n{"
+    assert " 408 " in _first_line(daemon, request)
+
+
+def test_answers_that_nobody_reads_do_not_pile_up(start_daemon, start_program):
+    start_program("""
+        for i in range(200):
+            vitalsd.vital("T").histogram("h", range(100)).labels(k=f"{i:200}").observe(1)
+        pause()
+    """)
+    daemon = start_daemon(command=_serving_with("connections", "MAX_UNSENT_BYTES = 1"))
+    with ExitStack() as held:
+        for _ in range(3):
+            deaf = held.enter_context(_connect(daemon))
+            deaf.sendall(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n" * 4)
+        wait_for(lambda: daemon.get("/v1/status")["dropped"].get("http_unsent_limit", 0) >= 2)
+    assert daemon.scrape().count("torch_vital_t_h_count") == 200
+    assert "Traceback" not in daemon.log
 
 
 def test_idle_connections_and_malformed_requests_use_nothing_up(start_daemon):

@@ -1,5 +1,6 @@
 """The Prometheus scrape."""
 
+import threading
 import time
 
 from fastapi import APIRouter
@@ -10,9 +11,13 @@ from vitalsd_api.wire import TheNode
 
 router = APIRouter()
 
+# Several at once would end no sooner, under the GIL, and each would take memory and delay /healthz.
+_rendering = threading.Lock()
+
 
 @router.get("/metrics", response_class=PlainTextResponse)
 def metrics(node: TheNode) -> PlainTextResponse:
     """Prometheus's text format."""
-    body = exposition.render(node.state, time.time(), node.settings.dcgm_names)
+    with _rendering:
+        body = exposition.render(node.state, time.time(), node.settings.dcgm_names)
     return PlainTextResponse(body, media_type="text/plain; version=0.0.4; charset=utf-8")

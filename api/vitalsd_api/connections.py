@@ -1,6 +1,7 @@
 """Keeps clients from using up the daemon's descriptors or memory, or filling its log."""
 
 import asyncio
+import json
 import logging
 import time
 from collections import Counter
@@ -9,8 +10,17 @@ from typing import Any
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 MAX_CONNECTIONS = 512  # half of the usual limit on descriptors
+MAX_HEAD_BYTES = 64 << 10
 MAX_UNSENT_BYTES = 128 << 20
 MAX_LOG_LINES_A_MINUTE = 10
+_LINGER_SECONDS = 5.0
+
+
+def _too_long(head: bytes) -> bytes:
+    status = "431 Request Header Fields Too Large" if b"\n" in head else "414 URI Too Long"
+    body = json.dumps({"detail": f"a query and headers may have at most {MAX_HEAD_BYTES} bytes"})
+    fields = f"content-type: application/json\r\ncontent-length: {len(body)}\r\nconnection: close"
+    return f"HTTP/1.1 {status}\r\n{fields}\r\n\r\n{body}".encode()
 
 
 def bounded_protocol(dropped: Counter[str]) -> type[H11Protocol]:
@@ -18,6 +28,8 @@ def bounded_protocol(dropped: Counter[str]) -> type[H11Protocol]:
     by_last_heard: dict[H11Protocol, None] = {}
 
     class Bounded(H11Protocol):
+        is_refused = False
+
         def connection_made(self, transport: Any) -> None:
             super().connection_made(transport)
             by_last_heard[self] = None
@@ -28,7 +40,19 @@ def bounded_protocol(dropped: Counter[str]) -> type[H11Protocol]:
 
         def data_received(self, data: bytes) -> None:
             by_last_heard[self] = by_last_heard.pop(self, None)
-            super().data_received(data)
+            if not self.is_refused:
+                super().data_received(data)
+
+        def send_400_response(self, msg: str) -> None:
+            """Closing on a client that is still sending would reset it before it read why."""
+            head, _ = self.conn.trailing_data
+            if len(head) <= MAX_HEAD_BYTES:
+                super().send_400_response(msg)
+                return
+            self.is_refused = True
+            dropped["http_size_limit"] += 1
+            self.transport.write(_too_long(head))
+            self.loop.call_later(_LINGER_SECONDS, self.transport.close)
 
         def pause_writing(self) -> None:
             """An answer that its client does not read stays in our memory."""

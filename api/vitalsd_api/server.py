@@ -74,6 +74,7 @@ def run(settings: Settings) -> None:
         config = uvicorn.Config(
             Guard(create_app(node), node, settings.host_names if is_loopback(host) else None),
             http=connections.bounded_protocol(node.dropped),
+            h11_max_incomplete_event_size=connections.MAX_HEAD_BYTES,
             backlog=_BACKLOG,
             ssl_certfile=settings.tls_cert,
             ssl_keyfile=settings.tls_key,

@@ -89,9 +89,11 @@ def test_oversized_requests_are_refused_before_they_have_arrived(start_daemon):
     chunked = post + b"Transfer-Encoding: chunked\r\n\r\n%x\r\n" % (2 * size) + bytes(size)
     assert " 413 " in _first_line(daemon, chunked)
     assert daemon.http.post("/v1/probes", content=bytes(20 << 20)).status_code == 413
+    assert " 414 " in _first_line(daemon, b"GET /?" + b"x" * (10 << 20) + b" HTTP/1.1\r\n\r\n")
+    assert " 431 " in _first_line(daemon, post + b"X: " + b"x" * (10 << 20))
     answer = daemon.http.get("/v1/vitals", params={"x": "x" * guard.MAX_TARGET_BYTES})
     assert (answer.status_code, "at most 16384 bytes" in answer.json()["detail"]) == (414, True)
-    wait_for(lambda: daemon.value("vitalsd_dropped_total", reason="http_size_limit") == 4)
+    wait_for(lambda: daemon.value("vitalsd_dropped_total", reason="http_size_limit") == 6)
 
 
 def _serving_with(module, limit):

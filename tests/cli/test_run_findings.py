@@ -78,6 +78,11 @@ def test_a_healthy_run_that_is_stopped_yields_none(tmp_path):
     assert (summary["findings"], summary["verdict"], summary["requested"]) == ([], "ok", True)
 
 
+def test_a_failure_before_nvml_has_answered_is_announced_with_its_final_blame():
+    done = run_vitalsd("run", "--", "sh", "-c", "exit 3")
+    assert done.stderr.startswith("vitalsd: workload_crashed (critical, blame: workload)")
+
+
 def _crash_on(uuid):
     return [
         sys.executable,

@@ -48,7 +48,7 @@ def test_the_slowest_rank_speaks_for_the_job_and_flops_add_up():
     launcher = rank(0, lead=False)
     result = summary(launcher, trained(8, 1.0), trained(9, 2.0, CUDA_peak_bytes=2.0**29))
     assert report.as_lines(result) == [
-        "job finished after 12.0 s (exit status 0)",
+        "job finished after 12 s (exit status 0)",
         "  steps            11 on each of 2 ranks",
         "  step time        200 ms",
         "  waiting for data 25.0% of the time",

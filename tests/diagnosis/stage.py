@@ -78,7 +78,7 @@ class Stage:
         for actor, gpu in zip(self.ranks, self.gpus, strict=False):
             actor.texts |= {"CUDA.used": "true", "CUDA.devices": gpu.device}
         self.xids, self.probes, self.record = [], [], []
-        self.name, self.outcome = "job", None
+        self.outcome = None
         self.casebook = Casebook(self.thresholds)
         self._timeline, self._workloads, self._ended_at = Timeline(), (), None
 
@@ -112,9 +112,7 @@ class Stage:
             states, key=[State.CRASHED, State.RUNNING, State.VANISHED, State.FINISHED].index
         )
         ranks = tuple(actor.snapshot() for actor in self.ranks)
-        return (
-            Workload("id", self.name, 0, "root", None, None, state, 0.0, self._ended_at, ranks),
-        )
+        return (Workload("id", "job", 0, "root", None, None, state, 0.0, self._ended_at, ranks),)
 
     def play(self, seconds, each=lambda actor: None):
         """Gives the findings that are open at the end."""

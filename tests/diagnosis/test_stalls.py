@@ -125,9 +125,3 @@ def test_a_rank_that_ran_out_of_batches_is_named_and_no_other_node():
     for actor in stage.ranks[:2]:
         actor.wait_in_backward()
     assert brief(stage.play(302)) == [("workload_stalled", "workload", 2)]
-
-
-def test_a_notebook_without_the_hooks_is_quiet():
-    stage = Stage()
-    stage.name = "ipykernel_launcher.py"
-    assert _stalled(stage) == []

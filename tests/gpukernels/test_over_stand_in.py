@@ -10,7 +10,7 @@ TWO_GPUS = "GPU-00c0ffee-0000-4a00-8b00-0123456789ab,GPU-5eed0000-1111-4222-8333
 
 
 def test_the_cuda_backend_passes_its_tests_over_the_stand_in(request):
-    command = [sys.executable, "-m", "pytest", "-q", "--forbid-skips", "-p", "no:cacheprovider"]
+    command = [sys.executable, "-m", "pytest", "-q", "--complete", "-p", "no:cacheprovider"]
     done = subprocess.run(
         [*command, Path(__file__).parent],
         cwd=request.config.rootpath,

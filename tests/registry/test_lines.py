@@ -105,6 +105,11 @@ def test_our_own_vitals_are_read_but_never_printed():
     assert sum(values["Step.seconds"][:-1]) == 2
 
 
+def test_a_notebook_says_so_without_the_hooks():
+    run_program("import builtins; builtins.__IPYTHON__ = True; vitalsd.step()")
+    assert Reader().values() == {"Step.count": 1, "Process.interactive": 1}
+
+
 def test_tensors_are_recorded_without_a_warning():
     needs.package("torch")
     done = run_program("""

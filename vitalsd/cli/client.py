@@ -4,13 +4,12 @@ import ssl
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from vitalsd.cli.options import fail
-from vitalsd.node.settings import Settings
+from vitalsd.node.settings import Settings, StartError
 
 _TIMEOUT_SECONDS = 30.0
 
 
-class DaemonError(Exception):
+class DaemonError(StartError):
     """What went wrong and what to do, in one line."""
 
 
@@ -74,29 +73,17 @@ def request(
         ) from None
 
 
-def get(settings: Settings, path: str, query: Mapping[str, object] = {}) -> Any:
-    """The JSON at `path`. Whatever goes wrong ends the command with one line."""
-    try:
-        return request(settings, "GET", path, query)
-    except DaemonError as error:
-        fail(str(error))
-
-
 def post(
     settings: Settings, path: str, query: Mapping[str, object] = {}, body: object = None
 ) -> Any:
-    """Like `get`."""
-    try:
-        return request(settings, "POST", path, query, json=body)
-    except DaemonError as error:
-        fail(str(error))
+    return request(settings, "POST", path, query, json=body)
 
 
 def items(settings: Settings, path: str, query: Mapping[str, str | None] = {}) -> Iterator[Any]:
     """A list's items, from every page."""
     cursor = None
     while True:
-        page = get(settings, path, {**query, "cursor": cursor})
+        page = request(settings, "GET", path, {**query, "cursor": cursor})
         yield from page["items"]
         if (cursor := page["next"]) is None:
             return

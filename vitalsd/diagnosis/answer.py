@@ -1,4 +1,4 @@
-"""The findings and the timeline, in a few words."""
+"""The findings, and a workload's progress, in a few words."""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,7 +6,6 @@ from vitalsd.diagnosis import recorded
 from vitalsd.instrument import names
 from vitalsd.model.findings import Answer, Blame, Finding, Rule, gravity
 from vitalsd.model.sources import SourceState, SourceStatus
-from vitalsd.model.timeline import Timeline
 from vitalsd.model.workloads import State, Workload
 
 NOT_OBSERVED = "progress not observed"
@@ -32,7 +31,7 @@ def answer(findings: Iterable[Finding], sources: Sequence[SourceStatus]) -> Answ
     return Answer("ok", "Nothing was found.")
 
 
-def progress(workload: Workload, timeline: Timeline, findings: Iterable[Finding]) -> str:
+def progress(workload: Workload, findings: Iterable[Finding]) -> str:
     steps = max((recorded.count(rank, names.STEP_COUNT) for rank in workload.ranks), default=0)
     if not steps:
         return NOT_OBSERVED

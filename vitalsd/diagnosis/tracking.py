@@ -12,6 +12,8 @@ from vitalsd.diagnosis import recorded
 from vitalsd.instrument import names
 from vitalsd.model.devices import ClockEvent, Device
 from vitalsd.model.timeline import (
+    COARSE_SECONDS,
+    FINE_POINTS,
     SPAN_SECONDS,
     DevicePoint,
     DeviceTrack,
@@ -36,16 +38,15 @@ THROTTLING = {
 _WORKING_PHASES = ("", names.LOADING, names.FORWARD, names.BACKWARD, names.OPTIMIZER)
 _BUSY_UTILIZATION = 0.5
 _AWAKE_CLOCK = 0.4  # of the highest
-_FINE_POINTS = 64
-_COARSE_SECONDS = 10.0
 _MAX_DEVICES = 64
+_MAX_STEPS, _MAX_SECONDS = 2**53, 1e12
 
 
 def _added(points: tuple[Point, ...], point: Point) -> tuple[Point, ...]:
     """Only the newest points are all kept. They hold totals, so dropping one loses no time."""
     points += (point,)
-    edge = len(points) - _FINE_POINTS - 1
-    if edge > 0 and points[edge].time - points[edge - 1].time < _COARSE_SECONDS:
+    edge = len(points) - FINE_POINTS - 1
+    if edge > 0 and points[edge].time - points[edge - 1].time < COARSE_SECONDS:
         points = points[:edge] + points[edge + 1 :]
     is_old = point.time - points[0].time > SPAN_SECONDS
     return points[1:] if is_old and len(points) > 2 * FEWEST_STRIDES else points
@@ -61,14 +62,20 @@ def window(points: Sequence[RankPoint], seconds: float) -> tuple[Stride, ...]:
     return ()
 
 
+def _seconds(rank: Rank, name: names.Name) -> float | None:
+    """Within a range in which no ratio of two overflows, whatever a job recorded."""
+    seconds = recorded.seconds(rank, name)
+    return seconds and round(min(max(seconds, 0.0), _MAX_SECONDS), 12)
+
+
 def _with_step(track: RankTrack, rank: Rank, now: float, pace_window: float) -> RankTrack:
     cuda = recorded.by_device(rank, names.CUDA_ALLOCATED_BYTES)
     point = RankPoint(
         time=now,
         steps=track.steps,
-        step_seconds=recorded.seconds(rank, names.STEP_SECONDS) or 0.0,
-        forward_seconds=recorded.seconds(rank, names.STEP_FORWARD_SECONDS),
-        wait_seconds=recorded.seconds(rank, names.DATALOADER_WAIT_SECONDS),
+        step_seconds=_seconds(rank, names.STEP_SECONDS) or 0.0,
+        forward_seconds=_seconds(rank, names.STEP_FORWARD_SECONDS),
+        wait_seconds=_seconds(rank, names.DATALOADER_WAIT_SECONDS),
         host_bytes=recorded.gauge(rank, names.PROCESS_PRIVATE_BYTES),
         cuda_bytes=sum(cuda) if cuda else None,
     )
@@ -100,7 +107,7 @@ def _rank_track(
 ) -> RankTrack:
     lead = recorded.lead(rank)
     started_at = lead.started_at if lead else None
-    steps = recorded.count(rank, names.STEP_COUNT)
+    steps = min(max(recorded.count(rank, names.STEP_COUNT), 0), _MAX_STEPS)
     if old is None or (old.lead is not None and old.lead != started_at):
         # A restarted rank has its predecessor's totals, and must warm up again.
         first_steps = old.steps if old else 0

@@ -10,6 +10,7 @@ from time import perf_counter
 
 from vitalsd.instrument import cuda, gradients, names, readback, settings, stacks
 from vitalsd.instrument.guard import Hook
+from vitalsd.registry.progress import is_interactive
 
 SAMPLE_SECONDS = 0.5
 LONGEST_SETTINGS_SECONDS = 300.0
@@ -54,8 +55,7 @@ def sample(now: float) -> None:
 
 
 def _record_process() -> None:
-    in_shell = hasattr(sys, "ps1") or hasattr(sys.modules["builtins"], "__IPYTHON__")
-    names.PROCESS_INTERACTIVE.gauge().set(int(in_shell or sys.flags.interactive > 0))
+    names.PROCESS_INTERACTIVE.gauge().set(int(is_interactive()))
     with open("/proc/self/status", "rb", buffering=0) as file:
         status = file.read()
     for field, name in _STATUS_FIELDS.items():

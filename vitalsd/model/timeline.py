@@ -7,6 +7,9 @@ from typing import NamedTuple
 from vitalsd.model.vitals import Series
 
 SPAN_SECONDS = 900.0
+# So many of the newest points are all kept, and older ones about so far apart.
+FINE_POINTS = 64
+COARSE_SECONDS = 10.0
 
 
 class RankPoint(NamedTuple):

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-CLEANUP = 45
 OFF_THE_BUS = 79
 RECOVERY_CHANGED = 154
 

@@ -22,7 +22,7 @@ _SERVICE_ADDRESS = ("tcp://", "udp://", "sctp://")
 
 
 class StartError(Exception):
-    """Why vitalsd cannot start, and what to do, in one line."""
+    """Why a command cannot do its work, and what to do, in one line."""
 
 
 def _default_state_dir() -> Path:
@@ -61,7 +61,11 @@ class Settings(BaseSettings, Thresholds):
         20.0, ge=1, description="Seconds without progress after which a probe has hung."
     )
     probe_size: int | None = Field(
-        None, ge=64, le=16384, description="The matrices' side, if not 3072 (GPU) or 384 (CPU)."
+        None,
+        ge=64,
+        le=16384,
+        multiple_of=8,
+        description="The matrices' side, if not 3072 (GPU) or 384 (CPU).",
     )
     history_age: float = Field(30 * 86400.0, gt=0, description="Seconds that history is kept.")
     history_bytes: int = Field(128 << 20, ge=1 << 18, description="The most that history may hold.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from time import perf_counter
 
 from vitalsd.registry import cells, segment
@@ -24,6 +25,12 @@ _program_counts = False
 after_step: list[Callable[[bool], object]] = []  # each is told whether `step()` counted anew
 
 
+def is_interactive() -> bool:
+    """Whether this is a Python shell, IPython or a notebook."""
+    in_shell = hasattr(sys, "ps1") or hasattr(sys.modules["builtins"], "__IPYTHON__")
+    return in_shell or sys.flags.interactive > 0
+
+
 def step() -> None:
     """Mark one unit of progress: counts `Step.count`, and times `Step.seconds` since the last.
 
@@ -37,6 +44,8 @@ def step() -> None:
     anew = _program_counts or _inferred_steps != 1
     if anew:
         _count_step(perf_counter())
+    if not _program_counts and is_interactive():
+        quiet_vital("Process").gauge("interactive").set(1)  # so that idling is no stall
     _program_counts = True
     segment.current().update_standing()
     for listener in after_step:

@@ -6,7 +6,7 @@ from itertools import chain, islice, pairwise, zip_longest
 from typing import NamedTuple
 
 from vitalsd.model.findings import Event, EventKind
-from vitalsd.model.timeline import DevicePoint, strides
+from vitalsd.model.timeline import COARSE_SECONDS, FINE_POINTS, DevicePoint, strides
 from vitalsd.node.state import NodeState
 from vitalsd_api.items import words
 from vitalsd_api.page.ranks import Job
@@ -15,7 +15,6 @@ WIDTH, HEIGHT = 1000, 100
 MAX_RANK_LINES = 8
 MAX_MARKS = 100
 _LINEAR_RANGE = 50  # beyond this ratio, one slow step or job would flatten every other line
-_UNTHINNED_POINTS, _THINNED_SECONDS = 64, 10.0  # as the timeline keeps them
 _MARKS = (EventKind.XID, EventKind.FINDING_OPENED, EventKind.EXIT, EventKind.START)
 
 Span = tuple[float, float, float | None]  # from, until, and the value if it was measured
@@ -123,7 +122,7 @@ def _watched(
     """Each point, with the time since the one before, unless the GPU went unread in between."""
     for i, (old, new) in enumerate(pairwise(chain(points[:1], points))):
         if new.time > axis.start:
-            thinning = _THINNED_SECONDS if i <= len(points) - _UNTHINNED_POINTS else 0
+            thinning = COARSE_SECONDS if i <= len(points) - FINE_POINTS else 0
             is_gap = new.time - old.time > thinning + 3 * max(interval, 1)
             yield (new.time if is_gap else old.time), new
 

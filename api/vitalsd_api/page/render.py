@@ -96,7 +96,7 @@ def render(state: NodeState, view: View, now: float, interval: float, stale: str
         "gpu_names": {gpu.device: f"GPU {gpu.index}" for gpu in state.devices},
         "jobs": jobs,
         "chosen": chosen,
-        "progress": partial(progress, timeline=state.timeline, findings=state.findings),
+        "progress": partial(progress, findings=state.findings),
         "own": own,
         "rank_charts": rank_charts,
         "undrawn": undrawn,

@@ -89,7 +89,7 @@ def _item(workload: Workload, state: NodeState) -> WorkloadItem:
         pod=workload.pod,
         started_at=moment(workload.started_at),
         ended_at=moment_if(workload.ended_at),
-        progress=progress(workload, state.timeline, state.findings),
+        progress=progress(workload, state.findings),
         rank_progress=list(_rank_progress(workload, state)),
         ranks=[rank.number for rank in workload.ranks],
         processes=[_process(process) for rank in workload.ranks for process in rank.processes],

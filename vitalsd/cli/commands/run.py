@@ -135,9 +135,9 @@ def run(
             cleanup.callback(watch.close)
             if not ending.requested:
                 running.requested_at = None  # the job declined it long ago
-            _tell(watch, watch.conclude(ending))
             if not ending.requested:
-                _tell(watch, watch.await_gpus())
+                _tell(watch, watch.await_gpus(patient=ending.returncode != 0))
+            _tell(watch, watch.conclude(ending))
             if probe and not ending.requested and watch.state.aftermath():
                 keep_current(ending)
                 report.say("probing the job's GPUs; Ctrl-C or --no-probe skips this")

@@ -14,6 +14,7 @@ from vitalsd.cli.running.summary import Summary
 from vitalsd.model.findings import Finding
 from vitalsd.model.probes import Verdict, worst
 from vitalsd.registry import lines, ranks
+from vitalsd_api.items import words
 
 MAX_SHOWN_PROBLEMS = 10
 MAX_SHOWN_STACK_LINES = 40
@@ -24,23 +25,13 @@ def say(*messages: str) -> None:
     lines.write(sys.stderr, "".join(f"vitalsd: {lines.printable(text)}\n" for text in messages))
 
 
-def _duration(seconds: float) -> str:
-    return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:,.1f} s"
-
-
-def _size(size_bytes: int) -> str:
-    return (
-        f"{size_bytes / 2**20:.0f} MiB" if size_bytes < 2**30 else f"{size_bytes / 2**30:.1f} GiB"
-    )
-
-
 def _headline(summary: Summary) -> str:
     if summary.seconds is None:
         return f"{summary.workload} is {summary.state}"
     stopped = summary.requested and summary.state == "finished"
     how = summary.signal or f"exit status {summary.exit_status}"
     what = "was stopped on request" if stopped else summary.state
-    return f"{summary.workload} {what} after {_duration(summary.seconds)} ({how})"
+    return f"{summary.workload} {what} after {words.duration(summary.seconds)} ({how})"
 
 
 def _rows(summary: Summary) -> list[tuple[str, str]]:
@@ -51,11 +42,11 @@ def _rows(summary: Summary) -> list[tuple[str, str]]:
         steps = f"{spread}{steps} on each of {len(summary.ranks)} ranks"
     rows = [("steps", steps)]
     if summary.step_seconds is not None:
-        rows.append(("step time", _duration(summary.step_seconds)))
+        rows.append(("step time", words.duration(summary.step_seconds)))
     if summary.data_wait_share is not None:
         rows.append(("waiting for data", f"{summary.data_wait_share:.1%} of the time"))
     peaks = {"host": summary.peak_rss_bytes, "GPU": summary.peak_cuda_bytes}
-    if sizes := [f"{_size(size)} {place}" for place, size in peaks.items() if size]:
+    if sizes := [f"{words.size(size)} {place}" for place, size in peaks.items() if size]:
         rows.append(("peak memory", ", ".join(sizes)))
     if summary.flops_per_second is not None:
         rows.append(("achieved", f"{summary.flops_per_second / 1e12:.4g} TFLOP/s"))
@@ -85,11 +76,11 @@ def show_stacks(stacks: Mapping[int, str]) -> None:
 
 def summary_path(given: Path, command: Sequence[str]) -> Path:
     """Nodes often share a file system, so in a job on several each file gets its node's name."""
-    host, words = socket.gethostname(), " ".join(command)
+    host, line = socket.gethostname(), " ".join(command)
     counts = [
         os.environ.get(name, "1") for name in ("SLURM_JOB_NUM_NODES", "SLURM_NNODES", "PET_NNODES")
     ]
-    counts += re.findall(r"--(?:nnodes|num[-_]machines|num[-_]nodes)[= ](\S+)", words)
+    counts += re.findall(r"--(?:nnodes|num[-_]machines|num[-_]nodes)[= ](\S+)", line)
     spans_nodes = set(counts) - {"1", "1:1"} or ranks.number(os.environ.get("NODE_RANK"))
     if spans_nodes and "{host}" not in str(given) and is_plain(given):
         given = given.with_name(f"{given.stem}.{{host}}{given.suffix}")

@@ -95,19 +95,19 @@ class Watch:
         segment.current().conclude(layout.CRASHED if crashed else layout.FINISHED)
         return opened + self.sample()
 
-    def await_gpus(self) -> list[Finding]:
-        """A short job may end before NVML has answered. Only a crash is worth much waiting."""
-        opened = []
-        is_crash = self.workload and self.workload.state is State.CRASHED
-        patience = time.monotonic() + (_FREEING_SECONDS if is_crash else SAMPLE_SECONDS)
+    def await_gpus(self, patient: bool) -> list[Finding]:
+        """A short job may end before NVML has answered. Only a failure is worth much waiting."""
+        patience = time.monotonic() + (_FREEING_SECONDS if patient else SAMPLE_SECONDS)
+        known = {finding.id for finding in self.state.findings}
+        self.sample()
         while (
             self._job.requested_at is None
             and time.monotonic() < patience
             and any(s.state is SourceState.STARTING for s in self.state.sources)
         ):
             time.sleep(_BRIEF_SECONDS)
-            opened += self.sample()
-        return opened
+            self.sample()
+        return [finding for finding in self.state.findings if finding.id not in known]
 
     def probe(self) -> list[Finding]:
         """Probe the GPUs of a job that crashed or went NaN, until somebody asks us to stop."""

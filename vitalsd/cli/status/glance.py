@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from vitalsd.cli.client import DaemonError, request
+from vitalsd.cli.client import DaemonError, items, request
 from vitalsd.node.settings import Settings
 from vitalsd.registry import directory
 from vitalsd.sources.workloads.source import user_name
@@ -16,14 +16,6 @@ Item = Mapping[str, Any]
 _LISTS = ("findings", "workloads", "devices", "probes")
 _TIMEOUT_SECONDS = 10.0
 _STALE_SECONDS = 30.0
-
-
-def _items(settings: Settings, path: str) -> Iterator[Item]:
-    cursor = ""
-    while cursor is not None:
-        page = request(settings, "GET", path, {"cursor": cursor}, timeout=_TIMEOUT_SECONDS)
-        yield from page["items"]
-        cursor = page["next"]
 
 
 def _is_here(url: str) -> bool:
@@ -71,5 +63,5 @@ def glance(settings: Settings) -> Item:
     if not isinstance(status, dict) or "verdict" not in status:
         url = settings.daemon_url
         raise DaemonError(f"{url} gives no verdict; give the address of a vitalsd with --url")
-    lists = {name: list(_items(settings, f"/v1/{name}")) for name in _LISTS}
+    lists = {name: list(items(settings, f"/v1/{name}")) for name in _LISTS}
     return status | {"warnings": list(warnings(settings, status))} | lists

@@ -12,8 +12,6 @@ from vitalsd.model.workloads import State, Workload
 SEVERAL_STEPS = 3
 USUAL_STEPS = 10
 _PHASES = (names.LOADING, names.FORWARD, names.BACKWARD, names.OPTIMIZER)
-# The names that they give a workload. Without the hooks, nothing else tells of them.
-_SHELLS = ("ipykernel_launcher.py", "colab_kernel_launcher.py", "ipython", "ipython3")
 _IDLE_UTILIZATION = 0.05
 _STACKS = "Read its Python stack: `vitalsd run` prints it, and `py-spy dump` gets it otherwise."
 
@@ -102,8 +100,7 @@ def _stall(scene: Scene, workload: Workload) -> Observation | None:
     made = max((member.track.steps - member.track.first_steps for member in members), default=0)
     if made < SEVERAL_STEPS or all(_state(member) is not State.RUNNING for member in members):
         return None
-    said = (recorded.gauge(member.rank, names.PROCESS_INTERACTIVE) for member in members)
-    if any(said) or workload.name in _SHELLS:
+    if any(recorded.gauge(member.rank, names.PROCESS_INTERACTIVE) for member in members):
         return None
     members = [member for member in members if member.track.steps]
     usual = max(member.track.step_seconds or 0.0 for member in members)

@@ -198,7 +198,7 @@ class NvmlSource:
                 why = "the driver's calls about it do not return"
                 devices.append(replace(gpu, condition=Condition.UNRESPONSIVE, detail=why))
             elif entry.lost:
-                why = f"the driver has lost it: {entry.lost}"
+                why = f"the driver says: {entry.lost}"
                 devices.append(replace(gpu, condition=Condition.LOST, detail=why))
             else:
                 devices.append(entry.latest or replace(gpu, condition=Condition.STARTING))

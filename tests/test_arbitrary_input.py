@@ -6,6 +6,7 @@ import tempfile
 from collections import Counter
 from contextlib import closing, contextmanager
 from pathlib import Path
+from random import Random
 
 import pytest
 from fastapi.testclient import TestClient
@@ -104,7 +105,7 @@ def test_any_bytes_give_only_vitals_that_can_be_recorded(noise):
         check_labels(dict(series.labels))
 
 
-_FIGURES = st.sampled_from([0, 1, -1, 5e-324, 1e19, 1.7e308, -1.7e308, float("inf"), float("nan")])
+_FIGURES = [0, 1, -1, 5e-324, 1e19, 1.7e308, -1.7e308, float("inf"), float("nan")]
 _HOOKED = [name for name in vars(names).values() if isinstance(name, names.Name)]
 
 
@@ -123,9 +124,10 @@ def _hooked(figure):
                 yield [kind, *where, ""], struct.pack("d", figure())
 
 
-@_seeded(12)
-@given(st.randoms(use_true_random=True), st.lists(_FIGURES, min_size=2, max_size=4))
-def test_no_figures_fail_a_sample_or_an_answer(random, figures):
+@pytest.mark.parametrize("seed", range(25))
+def test_no_figures_fail_a_sample_or_an_answer(seed):
+    random = Random(seed)
+    figures = random.choices(_FIGURES, k=random.randint(2, 4))
     with _folder() as (folder, segments):
         node = Node(load({"dir": folder, "state_dir": folder / "state", "probe_interval": 0}))
         path = segments.make(ADA, series=[])

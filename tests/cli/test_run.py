@@ -130,7 +130,7 @@ def test_another_environment_gets_vitalsd_and_nothing_else(tmp_path):
         leaked = [n for n in ("typer", "gpukernels", "vitalsd_api") if importlib.util.find_spec(n)]
         print(json.dumps([sitecustomize.ran, leaked, os.getenv("TORCH_VITAL"), sys.path]))
     """
-    other = [needs.program("python3.10"), "-c"]
+    other = [needs.oldest_python(), "-c"]
     changes = {"PYTHONPATH": tmp_path, "PYTHONSAFEPATH": None}
     command = ["env", "-C", tmp_path, *other]
     done = run_job([*command, code], **changes)

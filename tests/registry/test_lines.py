@@ -141,9 +141,7 @@ def test_a_broken_pipe_leaves_the_exit_status_alone():
 
 
 def test_the_registry_runs_on_python_3_10_with_the_standard_library_alone():
-    python = needs.program("python3.10")
-    if subprocess.run([python, "-V"], capture_output=True).returncode:
-        pytest.skip("python3.10 on PATH does not start: install Python 3.10")
+    python = needs.oldest_python()
     code = """
         with vitalsd.vital("T").timer("t"):
             vitalsd.set_vital("T", "version", "%d.%d" % sys.version_info[:2])

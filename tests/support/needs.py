@@ -2,6 +2,7 @@
 
 import importlib.util
 import shutil
+import subprocess
 
 import pytest
 
@@ -29,6 +30,14 @@ _REMEDIES = {
 def program(name):
     """The path of a program on PATH."""
     return shutil.which(name) or pytest.skip(f"{name} is not installed: {_REMEDIES[name]}")
+
+
+def oldest_python():
+    """Python 3.10. A version manager's shim may be on PATH with nothing behind it."""
+    python = program("python3.10")
+    if subprocess.run([python, "-V"], capture_output=True).returncode:
+        pytest.skip(f"{python} does not start: {_REMEDIES['python3.10']}")
+    return python
 
 
 def package(name):

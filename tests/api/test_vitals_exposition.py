@@ -141,3 +141,12 @@ def test_no_mix_of_names_and_kinds_repeats_or_loses_a_line(ranks):
     typed = [line.split()[2:] for line in lines if line.startswith("# TYPE")]
     claimed = [n for name, type in typed for n in {name, *naming.sample_names(name, type)}]
     assert len(set(claimed)) == len(claimed)
+
+
+def test_a_scrape_filled_in_parts_has_each_value_on_its_own_line(monkeypatch):
+    monkeypatch.setattr(vitals, "_PART_LINES", 3)
+    numbers = {Series("Parts", f"g{n}", Kind.GAUGE): float(n) for n in reversed(range(7))}
+    ranks = (Rank(0, (), numbers, {}),)
+    workload = Workload("id", "w", 0, "root", None, None, State.RUNNING, 0, None, ranks)
+    found = [(sample.name, sample.value) for sample in parse_scrape(vitals.render([workload]))]
+    assert found == [(f"torch_vital_parts_g{n}", n) for n in range(7)]

@@ -7,7 +7,7 @@ serves until a series or a rank comes or goes.
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import accumulate, chain, count
+from itertools import accumulate, chain, count, islice
 from operator import itemgetter
 from typing import Any
 
@@ -19,6 +19,7 @@ from vitalsd_api.exposition import naming
 from vitalsd_api.exposition.text import Labels, Metric, label_list, number
 
 MAX_INFO_CHARS = 200
+_PART_LINES = 16_384  # each call that fills a part holds the GIL, and /healthz waits for that
 INFO = Metric("torch_vital_info", "gauge", "Short text that has stopped changing.")
 
 # Each rank's labels, and its series in the order of its values.
@@ -63,6 +64,26 @@ def _lines(series: Series, untyped: bool, marks: Labels) -> Iterator[tuple[Metri
             yield metric, sample + "{", labels + "} "
 
 
+class _Part:
+    def __init__(self, lines: Sequence[tuple[str, int]]) -> None:
+        """Each line's text before its value, and that value's position."""
+        # The text before each value, a gap for the value, and at the end the last line's newline.
+        self._pieces = [""]
+        for start, _ in lines:
+            self._pieces[-1] += start
+            self._pieces += ("", "\n")
+        self._in_order = itemgetter(*(position for _, position in lines))
+
+    def fill(self, values: list[Any]) -> str:
+        # Its shortest exact digits come ten times sooner than repr's.
+        shown = to_json(self._in_order(values)).decode().strip("[]")  # a lone value has none
+        if "I" in shown:
+            shown = shown.replace("-Infinity", "-Inf").replace("Infinity", "+Inf")
+        pieces = self._pieces.copy()
+        pieces[1::2] = shown.split(",")
+        return "".join(pieces)
+
+
 class _Template:
     def __init__(self, shape: _Shape) -> None:
         self.shape = shape
@@ -82,15 +103,10 @@ class _Template:
                     starts.append(start + labels + end)
                     positions.append(next(position))
         ordered = [blocks[name] for name in sorted(blocks)]
-        # The text before each value, a gap for the value, and at the end the last line's newline.
-        self._pieces = [""]
         for metric, starts, _ in ordered:
-            self._pieces[-1] += metric.heading()
-            for start in starts:
-                self._pieces[-1] += start
-                self._pieces += ("", "\n")
-        order = [index for _, _, positions in ordered for index in positions]
-        self._in_order = itemgetter(*order) if len(order) > 1 else tuple
+            starts[0] = metric.heading() + starts[0]
+        lines = (line for _, starts, places in ordered for line in zip(starts, places, strict=True))
+        self._parts = [_Part(part) for part in iter(lambda: list(islice(lines, _PART_LINES)), [])]
         distributions = {s for s in every if s.kind in (Kind.HISTOGRAM, Kind.TIMER)}
         self._scalars_only = [distributions.isdisjoint(own) for _, own in shape]
 
@@ -98,15 +114,7 @@ class _Template:
         values: list[Any] = []
         for rank, scalars_only in zip(ranks, self._scalars_only, strict=True):
             values += rank.numbers.values() if scalars_only else _flattened(rank)
-        if not values:
-            return ""
-        # Its shortest exact digits come ten times sooner than repr's.
-        shown = to_json(self._in_order(values)).decode()[1:-1]
-        if "I" in shown:
-            shown = shown.replace("-Infinity", "-Inf").replace("Infinity", "+Inf")
-        pieces = self._pieces.copy()
-        pieces[1::2] = shown.split(",")
-        return "".join(pieces)
+        return "".join([part.fill(values) for part in self._parts])
 
 
 def _flattened(rank: Rank) -> Iterator[float]:

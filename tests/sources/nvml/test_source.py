@@ -250,3 +250,11 @@ def test_values_agree_with_nvidia_smi():
                 assert ours is None
             else:
                 assert ours / unit == pytest.approx(float(theirs), abs=slack)
+
+
+def test_another_user_cannot_take_a_process_by_claiming_its_pid():
+    ranks = (Actor(0).snapshot(),)
+    jobs = [Workload(u, u, 0, u, None, None, State.RUNNING, 0, None, ranks) for u in ("a", "b")]
+    process = GpuProcess(ranks[0].processes[0].pid, True, user="a")
+    (gpu,) = readings.joined([Device(0, "GPU-a", processes=(process,))], jobs)
+    assert gpu.processes[0].workload_id == "a"

@@ -61,18 +61,18 @@ def joined(devices: Sequence[Device], workloads: Sequence[Workload]) -> tuple[De
     """
     if not any(device.processes for device in devices):
         return tuple(devices)
-    by_pid: dict[int, tuple[Workload, int]] = {}
+    by_pid: dict[tuple[int, str | None], tuple[Workload, int]] = {}  # a user can claim any PID
     by_device = defaultdict(list)
     for workload in workloads:
         for rank in workload.ranks:
             running = [process for process in rank.processes if process.state is State.RUNNING]
-            by_pid |= {process.pid: (workload, rank.number) for process in running}
+            by_pid |= {(p.pid, workload.user): (workload, rank.number) for p in running}
             if any(process.lead for process in running):
                 for uuid in rank.texts.get(_DEVICES, "").split(","):
                     by_device[uuid].append((workload, rank.number))
 
     def mark(process: GpuProcess, device: Device) -> GpuProcess:
-        if (owner := by_pid.get(process.pid)) and owner[0].user == process.user:
+        if owner := by_pid.get((process.pid, process.user)):
             return _marked(process, *owner)
         if not process.resolved and len(claims := by_device[device.device]) == 1:
             computing = [each for each in device.processes or () if each.compute]

@@ -59,7 +59,7 @@ def _measure(processes: int, scratch: str) -> dict[str, float]:
         now = time.time()
         state = NodeState(workloads=source.sample(now).data)
         start = time.perf_counter()
-        body = exposition.render(state, now).encode()
+        body = exposition.render(state, now)
         renders.append(time.perf_counter() - start)
         return body
 

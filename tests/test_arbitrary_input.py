@@ -14,6 +14,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from tests.support.daemon import parse_scrape
+from tests.support.reading import scrape_of
 from tests.support.segments import ADA, BOB, Segments
 from vitalsd.cli.logs import MARK, read_log
 from vitalsd.instrument import names
@@ -25,7 +26,6 @@ from vitalsd.registry.vitals import TIMER_BUCKETS
 from vitalsd.sources.workloads import WorkloadSource
 from vitalsd.sources.xids.kernel_log import KernelLogSource
 from vitalsd_api.app import create_app
-from vitalsd_api.exposition import vitals
 
 
 def _seeded(examples):
@@ -70,7 +70,7 @@ def test_no_segment_harms_another_users(records, kept_bytes, noise):
         dropped = Counter()
         workloads = WorkloadSource([folder], dropped, 900).sample(1).data
     assert len(workloads) + dropped["corrupt_segment"] == 2
-    scrape = parse_scrape(vitals.render(workloads))
+    scrape = parse_scrape(scrape_of(workloads))
     assert [sample.value for sample in scrape if sample.labels["workload"] == "sound"] == [1]
 
 

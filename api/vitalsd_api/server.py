@@ -1,5 +1,6 @@
 """Runs a node with HTTP in front, until SIGTERM or Ctrl-C."""
 
+import asyncio
 import errno
 import gc
 import logging
@@ -19,10 +20,18 @@ from vitalsd_api.guard import Guard, is_loopback
 
 log = logging.getLogger(__name__)
 
+_TICK_SECONDS = 0.4
 _DRAIN_SECONDS = 2
 _BACKLOG = 128  # asyncio accepts this many at once, before any can be made to give way
 # An answer gives up the GIL at each system call, and then waits this long for a sample or a scrape.
 _SWITCH_SECONDS = 0.001
+
+
+class _Server(uvicorn.Server):
+    async def on_tick(self, counter: int) -> bool:
+        """Waking ten times a second, to look for a signal, is half of an idle daemon's work."""
+        await asyncio.sleep(_TICK_SECONDS)
+        return await super().on_tick(0)  # at 0 it also renews the Date header
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -85,7 +94,7 @@ def run(settings: Settings) -> None:
             ws="none",
             timeout_graceful_shutdown=_DRAIN_SECONDS,
         )
-        server = uvicorn.Server(config)
+        server = _Server(config)
         # uvicorn raises the signal again when it has stopped; that must not cut our own stop short.
         for stop in (signal.SIGTERM, signal.SIGINT):
             signal.signal(stop, server.handle_exit)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.support.daemon import parse_scrape
 from tests.support.programs import run_program
 from tests.support.prometheus import prometheus, promtool_check
-from tests.support.reading import Reader
+from tests.support.reading import Reader, scrape_of
 from tests.support.waiting import wait_for
 from vitalsd.model.vitals import Kind, Series
 from vitalsd.model.workloads import Rank, State, Workload
@@ -55,7 +55,7 @@ def test_values_are_exact_and_follow_each_change(start_program):
     """)
     reader, shown = Reader(), []
     for _ in values:
-        shown.append(vitals.render(reader.workloads()).split()[-1])
+        shown.append(scrape_of(reader.workloads()).split()[-1])
         program.resume()
     assert shown[-3:] == ["+Inf", "-Inf", "NaN"]
     assert [repr(float(text)) for text in shown] == list(map(repr, values))
@@ -63,7 +63,7 @@ def test_values_are_exact_and_follow_each_change(start_program):
 
 def test_a_histogram_is_cumulative_and_a_bound_belongs_to_its_bucket():
     run_program("for n in (1, 8, 12, 99): vitalsd.vital('T').histogram('h', (1, 8, 64)).observe(n)")
-    scrape = vitals.render(Reader().workloads())
+    scrape = scrape_of(Reader().workloads())
     assert "# TYPE torch_vital_t_h histogram\n" in scrape
     found = [(s.labels.get("le") or s.name, s.value) for s in parse_scrape(scrape)]
     assert found == [
@@ -75,7 +75,7 @@ def test_a_histogram_is_cumulative_and_a_bound_belongs_to_its_bucket():
 def test_clashing_kinds_are_both_exported_untyped():
     run_program("vitalsd.vital('T').gauge('x').set(1); vitalsd.vital('T').gauge('calm').set(1)")
     run_program("vitalsd.vital('T').counter('x').inc(2)")
-    scrape = vitals.render(Reader().workloads())
+    scrape = scrape_of(Reader().workloads())
     assert [line.split()[2:] for line in scrape.splitlines() if line.startswith("# TYPE")] == [
         ["torch_vital_t_calm", "gauge"],
         ["torch_vital_t_x", "untyped"],
@@ -85,7 +85,7 @@ def test_clashing_kinds_are_both_exported_untyped():
 
 def test_long_text_is_not_a_label():
     run_program("for n in (200, 201): vitalsd.set_vital('T', f'a{n}', 'x' * n)")
-    assert [s.labels["attr"] for s in parse_scrape(vitals.render(Reader().workloads()))] == ["a200"]
+    assert [s.labels["attr"] for s in parse_scrape(scrape_of(Reader().workloads()))] == ["a200"]
 
 
 def test_real_prometheus_takes_every_sample_whatever_is_recorded(start_daemon, tmp_path):
@@ -134,7 +134,7 @@ def test_no_mix_of_names_and_kinds_repeats_or_loses_a_line(ranks):
     numbers = [{s: (1.0,) * (len(s.buckets) + 2) if s.buckets else 1.0 for s in r} for r in ranks]
     made = tuple(Rank(i, (), values, {}) for i, values in enumerate(numbers))
     workload = Workload("id", "w", 0, "root", None, None, State.RUNNING, 0, None, made)
-    lines = vitals.render([workload]).splitlines()
+    lines = scrape_of([workload]).splitlines()
     samples = [line.rpartition(" ")[0] for line in lines if not line.startswith("#")]
     expected = sum(len(s.buckets) + 3 if s.buckets else 1 for rank in ranks for s in rank)
     assert len(set(samples)) == len(samples) == expected
@@ -148,5 +148,5 @@ def test_a_scrape_filled_in_parts_has_each_value_on_its_own_line(monkeypatch):
     numbers = {Series("Parts", f"g{n}", Kind.GAUGE): float(n) for n in reversed(range(7))}
     ranks = (Rank(0, (), numbers, {}),)
     workload = Workload("id", "w", 0, "root", None, None, State.RUNNING, 0, None, ranks)
-    found = [(sample.name, sample.value) for sample in parse_scrape(vitals.render([workload]))]
+    found = [(sample.name, sample.value) for sample in parse_scrape(scrape_of([workload]))]
     assert found == [(f"torch_vital_parts_g{n}", n) for n in range(7)]

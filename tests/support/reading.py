@@ -6,6 +6,11 @@ from collections import Counter
 from pathlib import Path
 
 from vitalsd.sources.workloads import WorkloadSource
+from vitalsd_api.exposition import vitals
+
+
+def scrape_of(workloads):
+    return b"".join(vitals.render(workloads)).decode()
 
 
 class Reader:

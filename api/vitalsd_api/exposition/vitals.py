@@ -68,20 +68,20 @@ class _Part:
     def __init__(self, lines: Sequence[tuple[str, int]]) -> None:
         """Each line's text before its value, and that value's position."""
         # The text before each value, a gap for the value, and at the end the last line's newline.
-        self._pieces = [""]
+        self._pieces = [b""]
         for start, _ in lines:
-            self._pieces[-1] += start
-            self._pieces += ("", "\n")
+            self._pieces[-1] += start.encode()
+            self._pieces += (b"", b"\n")
         self._in_order = itemgetter(*(position for _, position in lines))
 
-    def fill(self, values: list[Any]) -> str:
+    def fill(self, values: list[Any]) -> bytes:
         # Its shortest exact digits come ten times sooner than repr's.
-        shown = to_json(self._in_order(values)).decode().strip("[]")  # a lone value has none
-        if "I" in shown:
-            shown = shown.replace("-Infinity", "-Inf").replace("Infinity", "+Inf")
+        shown = to_json(self._in_order(values)).strip(b"[]")  # a lone value has none
+        if b"I" in shown:
+            shown = shown.replace(b"-Infinity", b"-Inf").replace(b"Infinity", b"+Inf")
         pieces = self._pieces.copy()
-        pieces[1::2] = shown.split(",")
-        return "".join(pieces)
+        pieces[1::2] = shown.split(b",")
+        return b"".join(pieces)
 
 
 class _Template:
@@ -110,11 +110,11 @@ class _Template:
         distributions = {s for s in every if s.kind in (Kind.HISTOGRAM, Kind.TIMER)}
         self._scalars_only = [distributions.isdisjoint(own) for _, own in shape]
 
-    def fill(self, ranks: Iterable[Rank]) -> str:
+    def fill(self, ranks: Iterable[Rank]) -> list[bytes]:
         values: list[Any] = []
         for rank, scalars_only in zip(ranks, self._scalars_only, strict=True):
             values += rank.numbers.values() if scalars_only else _flattened(rank)
-        return "".join([part.fill(values) for part in self._parts])
+        return [part.fill(values) for part in self._parts]
 
 
 def _flattened(rank: Rank) -> Iterator[float]:
@@ -129,7 +129,8 @@ def _flattened(rank: Rank) -> Iterator[float]:
 _last_template = _Template([])
 
 
-def render(workloads: Sequence[Workload]) -> str:
+def render(workloads: Sequence[Workload]) -> list[bytes]:
+    """In pieces, so that a body of many megabytes is copied only once."""
     global _last_template
     ranks: list[tuple[Labels, Rank]] = [
         ({"workload": workload.name, "workload_id": workload.id, "rank": rank.number}, rank)
@@ -140,9 +141,10 @@ def render(workloads: Sequence[Workload]) -> str:
     template = _last_template
     if template.shape != shape:
         template = _last_template = _Template(shape)
-    return template.fill(rank for _, rank in ranks) + INFO.render(
+    info = INFO.render(
         ({**who, "vital": s.vital, "attr": s.attr, **dict(s.labels), "value": text}, 1)
         for who, rank in ranks
         for s, text in rank.texts.items()
         if s in rank.settled and 0 < len(text) <= MAX_INFO_CHARS
     )
+    return [*template.fill(rank for _, rank in ranks), info.encode()]

@@ -6,11 +6,10 @@ from collections import Counter
 
 import pytest
 
-from tests.support.reading import Reader
+from tests.support.reading import Reader, scrape_of
 from tests.support.segments import ADA, BOB, Segments, counter
 from vitalsd.sources.workloads import directories, intake, source
 from vitalsd.sources.workloads.allowance import Allowance
-from vitalsd_api.exposition import vitals
 
 LATER = source.LINGER_SECONDS + 1
 
@@ -188,7 +187,7 @@ def test_what_a_writer_killed_as_it_began_left_is_removed(segments, reader, monk
 def test_one_users_names_leave_anothers_lines_as_they_are(segments, reader):
     def lines():
         (own,) = (w.id for w in reader.workloads() if w.uid == BOB)
-        return [line for line in vitals.render(reader.workloads()).splitlines() if own in line]
+        return [line for line in scrape_of(reader.workloads()).splitlines() if own in line]
 
     histogram = ["histogram", "T", "h", "1"], bytes(24)
     segments.make(BOB, series=[counter("a_b", 7), histogram])

@@ -7,9 +7,8 @@ from hypothesis import strategies as st
 
 from tests.support.daemon import parse_scrape
 from tests.support.programs import run_program
-from tests.support.reading import Reader
+from tests.support.reading import Reader, scrape_of
 from vitalsd.registry import layout
-from vitalsd_api.exposition import vitals
 
 EVERY_KIND = """
     v = vitalsd.vital("T")
@@ -121,4 +120,4 @@ def test_arbitrary_damage_is_either_refused_or_renders(segment, damage):
     workloads = reader.workloads()
     segment.write_bytes(whole)
     assert len(workloads) + reader.dropped["corrupt_segment"] == 1
-    assert bool(parse_scrape(vitals.render(workloads))) == bool(workloads)
+    assert bool(parse_scrape(scrape_of(workloads))) == bool(workloads)

@@ -1,6 +1,8 @@
 """Rules about what NVML says of a GPU's presence and memory."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 
 from vitalsd.diagnosis.rules import xids
 from vitalsd.diagnosis.scene import Key, Observation, Scene
@@ -45,9 +47,12 @@ def about(
 def per_minute(scene: Scene, gpu: Device, counter: str) -> float:
     """A counter's rise over the last minute."""
     points: Sequence[DevicePoint] = scene.timeline.devices[gpu.device].points
-    seen = (getattr(point, counter) for point in points if point.time >= scene.now - 60)
-    values = [value for value in seen if value is not None]
-    return float(max(values[-1] - values[0], 0)) if values else 0.0
+    minute = points[bisect_left(points, scene.now - 60, key=attrgetter("time")) :]
+    first, last = (
+        next((value for point in order if (value := getattr(point, counter)) is not None), 0)
+        for order in (minute, reversed(minute))
+    )
+    return float(max(last - first, 0))
 
 
 def known(**values: float | str | None) -> Evidence:

@@ -2,6 +2,8 @@
 
 A row's `body` is the JSON of a model's fields. A field with a default may be added freely. Anything
 else needs a new entry in MIGRATIONS, which takes the database to the next version.
+
+In a row about a workload, `store` appends "@" and its owner's UID to the id.
 """
 
 import json

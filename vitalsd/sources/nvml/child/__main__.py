@@ -22,6 +22,9 @@ from vitalsd.sources.nvml.child.errors import DRIVER_GONE
 from vitalsd.sources.nvml.child.events import Events
 from vitalsd.sources.nvml.child.gpu import Gpu, identify
 
+# Threads that read at once hand the GIL back and forth at every call, which costs far more.
+_STAGGER_SECONDS = 0.005
+
 
 def _give_up(channel: Channel, error: Any) -> NoReturn:
     channel.send({"error": error.value, "text": str(error)})
@@ -50,7 +53,7 @@ def _watch(channel: Channel, index: int, interval: float, events: Events) -> Non
                 channel.send({"index": index, "hidden": True})
                 return
             channel.send({"index": index, "lost": str(error)})
-        time.sleep(interval - time.monotonic() % interval)  # in step, so that they wake together
+        time.sleep(interval - (time.monotonic() - index * _STAGGER_SECONDS) % interval)
 
 
 def main(interval: float, flags: int) -> None:

@@ -73,10 +73,8 @@ def request(
         ) from None
 
 
-def post(
-    settings: Settings, path: str, query: Mapping[str, object] = {}, body: object = None
-) -> Any:
-    return request(settings, "POST", path, query, json=body)
+def post(settings: Settings, path: str, query: Mapping[str, object] = {}) -> Any:
+    return request(settings, "POST", path, query)
 
 
 def items(settings: Settings, path: str, query: Mapping[str, str | None] = {}) -> Iterator[Any]:

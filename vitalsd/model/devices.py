@@ -174,6 +174,10 @@ class Device:
         return (self.retired_single_bit_pages or 0) + (self.retired_double_bit_pages or 0)
 
     @property
+    def needs_recovery(self) -> bool:
+        return self.recovery_action not in (None, Recovery.NONE)
+
+    @property
     def is_out_of_spares(self) -> bool:
         """Cards before Ampere retire pages, where later ones remap rows."""
         return bool(self.row_remap_failure) or self.retired_pages >= _MOST_RETIRED_PAGES

@@ -2,7 +2,7 @@
 
 import time
 
-from vitalsd.model.devices import Condition, Device, Recovery
+from vitalsd.model.devices import Condition, Device
 from vitalsd.model.probes import ProbeResult, Verdict
 from vitalsd.model.sources import Sample, SourceState
 
@@ -10,10 +10,9 @@ NODE = "node"
 
 
 def _faults(gpu: Device) -> list[str]:
-    action = gpu.recovery_action
     checks = {
         gpu.detail: gpu.condition is Condition.LOST,
-        f"the driver asks for this recovery: {action}": action not in (None, Recovery.NONE),
+        f"the driver asks for this recovery: {gpu.recovery_action}": gpu.needs_recovery,
         "it is out of spare memory rows; have it diagnosed": gpu.is_out_of_spares,
         "a bad memory row awaits a reset": gpu.row_remap_pending,
         "a bad memory page awaits a reset": gpu.retired_pages_pending,

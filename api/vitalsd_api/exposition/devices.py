@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from vitalsd.model.devices import FIELDS, ClockEvent, Device, Recovery
+from vitalsd.model.devices import FIELDS, ClockEvent, Device
 from vitalsd.node.state import NodeState
 from vitalsd_api.exposition.text import Labels, Metric, label_list
 
@@ -83,7 +83,7 @@ def render(state: NodeState) -> str:
                 for event in ClockEvent
             ),
             RECOVERY.render(
-                (_which(d, action=d.recovery_action), d.recovery_action is not Recovery.NONE)
+                (_which(d, action=d.recovery_action), d.needs_recovery)
                 for d in devices
                 if d.recovery_action
             ),

@@ -147,7 +147,7 @@ def row_remap(scene: Scene) -> Iterator[Observation]:
 
 def reset_required(scene: Scene) -> Iterator[Observation]:
     for gpu in scene.gpus_up():
-        if gpu.recovery_action not in (None, Recovery.NONE):
+        if gpu.needs_recovery:
             reboot = gpu.recovery_action in (Recovery.REBOOT, Recovery.SYSTEM_REBOOT)
             memory = Key(Rule.ECC, gpu.device), Key(Rule.ROW_REMAP, gpu.device)
             yield about(
